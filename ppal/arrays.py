@@ -1,0 +1,32 @@
+"""Array types, and index arithmetic for ragged tables: `counts[i]` consecutive instances belong to row i."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+
+
+def starts(counts: Ints) -> Ints:
+    """The index of each row's first instance."""
+    return np.cumsum(counts) - counts
+
+
+def owners(counts: Ints) -> Ints:
+    """The row of each instance."""
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+def instances_of(counts: Ints, rows: Ints) -> Ints:
+    """The indices of the instances of `rows`, row after row."""
+    taken = counts[rows]
+    return np.repeat(starts(counts)[rows] - starts(taken), taken) + np.arange(taken.sum())
+
+
+def spans(counts: Ints) -> list[slice]:
+    """Each row's instances, as a slice."""
+    return [slice(start, start + count) for start, count in zip(starts(counts).tolist(), counts.tolist(), strict=True)]

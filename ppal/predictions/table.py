@@ -1,0 +1,179 @@
+"""The `Predictions` table."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppal.arrays import Array, Bools, Floats, Ints, instances_of, owners
+from ppal.errors import PpalError, unknown
+from ppal.predictions.checks import checked, checked_count, checked_ids
+
+ProbsKind = Literal["sigmoid", "softmax", "softmax+background"]
+
+
+class Predictions:
+    """A ragged, columnar table: N images with M instances in all, zero or more an image.
+
+    Args:
+        image_ids: N distinct strings or integers.
+        counts: (N,) instances an image. Instance columns are in image order.
+        labels: (M,) classes in [0, num_classes).
+        scores: (M,) confidences in [0, 1].
+        probs: (M, C), or (M, C + 1) with the background last.
+        boxes: (M, 4) as x1, y1, x2, y2 in pixels of the original image.
+        features: (M, D).
+        probs_kind: by default, C + 1 columns are a softmax with a background, C columns that sum to 1 in every row
+            are a softmax, and any others are sigmoids.
+        image_columns: further named columns, (N, ...), such as `embedding`.
+        instance_columns: further named columns, (M, ...).
+
+    Columns may be lists, arrays or tensors. They are checked here, and never written to.
+    """
+
+    def __init__(
+        self,
+        image_ids: Any,
+        counts: ArrayLike,
+        labels: ArrayLike,
+        scores: ArrayLike,
+        probs: ArrayLike | None = None,
+        boxes: ArrayLike | None = None,
+        features: ArrayLike | None = None,
+        *,
+        num_classes: int,
+        probs_kind: ProbsKind | None = None,
+        image_columns: Mapping[str, ArrayLike] | None = None,
+        instance_columns: Mapping[str, ArrayLike] | None = None,
+    ) -> None:
+        self.num_classes = checked_count("num_classes", num_classes, least=1)
+        self.image_ids = checked_ids(image_ids)
+        self.counts: Ints = checked("counts", counts, np.int64, (len(self),), (0, 2**31))
+        total = int(self.counts.sum())
+        self.image_columns = {
+            name: checked(name, column, None, (len(self),)) for name, column in (image_columns or {}).items()
+        }
+        columns = {name: checked(name, column, None, (total,)) for name, column in (instance_columns or {}).items()}
+        columns["labels"] = checked("labels", labels, np.int64, (total,), (0, num_classes - 1))
+        columns["scores"] = checked("scores", scores, np.float32, (total,), (0, 1))
+        if probs is not None:
+            columns["probs"] = checked("probs", probs, np.float32, (total, None), (0, 1))
+        if boxes is not None:
+            columns["boxes"] = checked("boxes", boxes, np.float32, (total, 4))
+        if features is not None:
+            columns["features"] = checked("features", features, np.float32, (total, None))
+        self.instance_columns = columns
+        self.probs_kind = _probs_kind(probs_kind, columns.get("probs"), self.num_classes)
+
+    @classmethod
+    def empty(cls, image_ids: Sequence[str | int], num_classes: int) -> "Predictions":
+        """Images with no instances."""
+        return cls(image_ids, np.zeros(len(image_ids), np.int64), [], [], num_classes=num_classes)
+
+    @classmethod
+    def concat(cls, tables: Sequence["Predictions"]) -> "Predictions":
+        """Join tables that have the same columns and different images."""
+        first = tables[0]
+        return first._with(
+            [image_id for table in tables for image_id in table.image_ids],
+            np.concatenate([table.counts for table in tables]),
+            {name: np.concatenate([table[name] for table in tables]) for name in first.image_columns},
+            {name: np.concatenate([table[name] for table in tables]) for name in first.instance_columns},
+        )
+
+    def __len__(self) -> int:
+        return len(self.image_ids)
+
+    def __repr__(self) -> str:
+        columns = ", ".join([*self.instance_columns, *self.image_columns])
+        return f"Predictions({len(self)} images, {len(self.labels)} instances, {self.num_classes} classes: {columns})"
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.instance_columns or name in self.image_columns
+
+    def __getitem__(self, name: str) -> Array:
+        """The column `name`; an error that names it if the table has none."""
+        if name not in self:
+            raise PpalError(f"the column {name!r} is needed, but is not in {self!r}")
+        return self.instance_columns[name] if name in self.instance_columns else self.image_columns[name]
+
+    @property
+    def labels(self) -> Ints:
+        return self["labels"]
+
+    @property
+    def scores(self) -> Floats:
+        return self["scores"]
+
+    @property
+    def probs(self) -> Floats | None:
+        return self.instance_columns.get("probs")
+
+    @property
+    def boxes(self) -> Floats | None:
+        return self.instance_columns.get("boxes")
+
+    @property
+    def features(self) -> Floats | None:
+        return self.instance_columns.get("features")
+
+    def sum_per_image(self, values: Array) -> Floats:
+        """Add up (M,) values within each image, giving (N,)."""
+        return np.bincount(owners(self.counts), values, len(self)).astype(np.float64)
+
+    def shards(self) -> Iterator["Predictions"]:
+        """A table in memory is a pool of one shard."""
+        yield self
+
+    def take(self, rows: Ints) -> "Predictions":
+        """The images at `rows`, in that order."""
+        if len(rows) == len(self) and np.array_equal(rows, np.arange(len(self))):
+            return self
+        instances = instances_of(self.counts, rows)
+        return self._with(
+            [self.image_ids[row] for row in rows.tolist()],
+            self.counts[rows],
+            {name: column[rows] for name, column in self.image_columns.items()},
+            {name: column[instances] for name, column in self.instance_columns.items()},
+        )
+
+    def where(self, keep: Bools) -> "Predictions":
+        """All images, with only the instances that the (M,) mask keeps."""
+        columns = {name: column[keep] for name, column in self.instance_columns.items()}
+        return self._with(self.image_ids, self.sum_per_image(keep).astype(np.int64), self.image_columns, columns)
+
+    def only(self, names: Collection[str]) -> "Predictions":
+        """The table with labels, scores and those of `names` that it has."""
+        kept = {"labels", "scores", *names}
+        return self._with(
+            self.image_ids,
+            self.counts,
+            {name: column for name, column in self.image_columns.items() if name in kept},
+            {name: column for name, column in self.instance_columns.items() if name in kept},
+        )
+
+    def _with(
+        self, ids: list[str | int], counts: Ints, per_image: dict[str, Array], per_instance: dict[str, Array]
+    ) -> "Predictions":
+        """A table of values that are already checked."""
+        table = copy(self)
+        table.image_ids, table.counts = ids, counts
+        table.image_columns, table.instance_columns = per_image, per_instance
+        return table
+
+
+def _probs_kind(stated: ProbsKind | None, probs: Floats | None, num_classes: int) -> ProbsKind:
+    if stated is not None and stated not in get_args(ProbsKind):
+        raise unknown("probs_kind", stated, get_args(ProbsKind))
+    if probs is None or not probs.shape[0] + probs.shape[1]:
+        return stated or "sigmoid"
+    width = probs.shape[1]
+    if stated is None:
+        if width == num_classes + 1:
+            return "softmax+background"
+        stated = "softmax" if width > 1 and np.allclose(probs.sum(1), 1, atol=1e-2) else "sigmoid"
+    if width != num_classes + (stated == "softmax+background"):
+        raise PpalError(f"probs has {width} columns, which does not fit {num_classes} classes ({stated})")
+    return stated

@@ -1,0 +1,81 @@
+"""The two halves of a strategy, and what they are given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Set
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ppal.arrays import Array, Floats, Ints
+from ppal.predictions import Pool, Predictions
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the loop must supply. It computes nothing else.
+
+    Attributes:
+        columns: the columns to predict. `softmax` asks for `probs` only from a head that is a softmax. Any column
+            brings `labels` and `scores` with it; with none, no pass over the pool is made.
+        difficulty: `Context.class_difficulty`.
+        labelled: `Context.labelled`, with the same columns.
+    """
+
+    columns: Set[str] = frozenset({"labels", "scores"})
+    difficulty: bool = False
+    labelled: bool = False
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that a strategy may know beside the pool's predictions.
+
+    Attributes:
+        rng: the only source of randomness to use.
+        class_difficulty: (C,) in [0, 1].
+        labelled: the model's predictions on the labelled images.
+        truth: the labels of the labelled images, with scores of 1.
+        device: where to run large products.
+    """
+
+    rng: np.random.Generator
+    class_difficulty: Floats | None = None
+    labelled: Predictions | None = None
+    truth: Predictions | None = None
+    device: str = "cpu"
+
+
+@dataclass(frozen=True)
+class Picks:
+    """Rows of the candidates, and named values that explain them, one a row."""
+
+    rows: Ints
+    scores: dict[str, Array] = field(default_factory=dict)
+
+
+class Stage:
+    """A scorer or a selector. Its constructor's arguments are its options."""
+
+    name = "score"
+    needs = Needs()
+
+
+class Scorer(Stage, ABC):
+    """Gives each image a number, one shard at a time. The highest is picked first."""
+
+    def prepare(self, pool: Pool, context: Context) -> None:
+        """Gather statistics of the whole pool before scoring, if any are needed."""
+
+    @abstractmethod
+    def score(self, shard: Predictions, context: Context) -> Floats:
+        """One finite score for each image of the shard."""
+
+
+class Selector(Stage, ABC):
+    """Picks a batch from candidates that it sees all at once."""
+
+    max_candidates: float = float("inf")
+
+    @abstractmethod
+    def select(self, candidates: Predictions, count: int, context: Context) -> Picks:
+        """Exactly `count` distinct rows, for 1 <= count <= len(candidates)."""

@@ -1,0 +1,109 @@
+"""A strategy: a scorer, a selector, or a scorer that shortlists for a selector."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from ppal.arrays import Array, Floats, Ints
+from ppal.errors import PpalError
+from ppal.predictions import Pool
+from ppal.predictions.checks import checked
+from ppal.strategies.base import Context, Scorer, Selector
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The picked images in order, and named values that explain them, one an image."""
+
+    image_ids: list[str | int]
+    scores: dict[str, Array]
+
+    def __len__(self) -> int:
+        return len(self.image_ids)
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """With both stages, the scorer's best `expansion` × budget images are the selector's candidates."""
+
+    scorer: Scorer | None = None
+    selector: Selector | None = None
+    expansion: float = 4
+
+    def __post_init__(self) -> None:
+        if self.scorer is None and self.selector is None:
+            raise PpalError("a strategy needs a scorer or a selector")
+        if not (isinstance(self.expansion, Real) and 1 <= self.expansion < np.inf):
+            raise PpalError(f"expansion must be a number of at least 1, not {self.expansion!r}")
+
+    @property
+    def stages(self) -> dict[str, Scorer | Selector]:
+        """The stages that are present, under `scorer` and `selector`."""
+        stages = {"scorer": self.scorer, "selector": self.selector}
+        return {role: stage for role, stage in stages.items() if stage is not None}
+
+    def check_size(self, pool_size: int, budget: float) -> None:
+        """Refuse a selection among more candidates than the selector can hold."""
+        candidates = int(min(pool_size, self.expansion * budget)) if self.scorer else pool_size
+        if self.selector and candidates > self.selector.max_candidates:
+            name = self.selector.name
+            remedy = "lower the budget or the expansion" if self.scorer else f"put a scorer first, as in random+{name}"
+            raise PpalError(
+                f"{name} compares at most {self.selector.max_candidates:,} candidates, not {candidates:,}; {remedy}"
+            )
+
+    def select(
+        self,
+        pool: Pool,
+        budget: int,
+        context: Context,
+        costs: Floats | None = None,
+        among: Ints | None = None,
+        selector_pool: Pool | None = None,
+    ) -> Selection:
+        """Spend `budget` on images of `pool`.
+
+        Args:
+            costs: (N,) what each image costs, by default 1. The picks never cost more than the budget in all.
+            among: the rows that may be picked, by default all.
+            selector_pool: the same images with the selector's columns, where `pool` has only the scorer's.
+        """
+        costs = np.ones(len(pool)) if costs is None else costs
+        rows = np.arange(len(pool)) if among is None else among
+        rows = rows[costs[rows] <= budget]
+        if not len(rows):
+            return Selection([], {})
+        scores: dict[str, Array] = {}
+        if self.scorer:
+            values = _score(self.scorer, pool, context)
+            rows = context.rng.permutation(rows)  # ties fall by seed, not by position
+            rows = rows[np.argsort(-values[rows], kind="stable")]
+            rows = rows[: _affordable(costs[rows], budget * (self.expansion if self.selector else 1))]
+            scores = {self.scorer.name: values[rows], "rank": np.arange(1, len(rows) + 1)}
+        if self.selector:
+            self.check_size(len(rows), len(rows))
+            count = min(len(rows), int(budget / costs[rows].mean()))
+            picks = self.selector.select((selector_pool or pool).take(rows), count, context)
+            chosen = checked(f"the rows of {self.selector.name}", picks.rows, np.int64, (count,), (0, len(rows) - 1))
+            if len(np.unique(chosen)) < count:
+                raise PpalError(f"{self.selector.name} picked an image twice")
+            rows = rows[chosen]
+            scores = {name: column[chosen] for name, column in scores.items()}
+            scores |= {name: checked(name, column, None, (count,)) for name, column in picks.scores.items()}
+        kept = _affordable(costs[rows], budget)
+        return Selection(
+            [pool.image_ids[row] for row in rows[:kept].tolist()],
+            {name: column[:kept] for name, column in scores.items()},
+        )
+
+
+def _score(scorer: Scorer, pool: Pool, context: Context) -> Floats:
+    scorer.prepare(pool, context)
+    name = f"the {scorer.name} score"
+    return np.concatenate([checked(name, scorer.score(s, context), np.float64, (len(s),)) for s in pool.shards()])
+
+
+def _affordable(costs: Floats, budget: float) -> int:
+    """How many of `costs`, from the first, fit in the budget."""
+    return int(np.searchsorted(np.cumsum(costs), budget, side="right"))

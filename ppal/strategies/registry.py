@@ -1,0 +1,58 @@
+"""Strategies by name."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from ppal.errors import PpalError, explained, unknown
+from ppal.strategies.base import Scorer, Selector, Stage
+from ppal.strategies.chain import Strategy
+
+_SCORERS: dict[str, type[Stage]] = {}
+_SELECTORS: dict[str, type[Stage]] = {}
+_CHAINS = {"ppal": "dcus+ccms"}
+
+StageType = TypeVar("StageType", bound=type[Stage])
+
+
+def register(name: str) -> Callable[[StageType], StageType]:
+    """A class decorator that makes a `Scorer` or a `Selector` available as `name`, alone and in chains."""
+
+    def add(stage: StageType) -> StageType:
+        if not issubclass(stage, Scorer | Selector):
+            raise PpalError(f"{stage.__name__} must derive from ppal.Scorer or ppal.Selector")
+        table = _SCORERS if issubclass(stage, Scorer) else _SELECTORS
+        if "+" in name or name in _CHAINS or table.get(name, stage).__module__ != stage.__module__:
+            raise PpalError(f"cannot register {name!r}: the name is taken or holds a '+'")
+        stage.name = name
+        table[name] = stage
+        return stage
+
+    return add
+
+
+def names() -> list[str]:
+    """Every strategy that has a name of its own. Any `scorer+selector` is a strategy too."""
+    return sorted({*_CHAINS, *_SCORERS, *_SELECTORS})
+
+
+def create(name: str, options: Mapping[str, Any] | None = None) -> Strategy:
+    """Build a strategy. `options` holds `expansion`, and each stage's arguments under the stage's name."""
+    options = dict(options or {})
+    chain = {"expansion": options.pop("expansion")} if "expansion" in options else {}
+    for key in options.keys() - {*_SCORERS, *_SELECTORS}:
+        raise unknown("strategy option", key, ["expansion", *_SCORERS, *_SELECTORS])
+
+    def build(kind: str, table: dict[str, type[Stage]], stage: str) -> Any:
+        if stage not in table:
+            raise unknown(kind, stage, table)
+        with explained(f"bad options for {stage}"):
+            return table[stage](**options.get(stage, {}))
+
+    first, plus, second = (part.strip() for part in _CHAINS.get(name, name).partition("+"))
+    if plus:
+        return Strategy(build("scorer", _SCORERS, first), build("selector", _SELECTORS, second), **chain)
+    if first in _SELECTORS:
+        return Strategy(selector=build("selector", _SELECTORS, first))
+    if first in _SCORERS:
+        return Strategy(scorer=build("scorer", _SCORERS, first))
+    raise unknown("strategy", name, names())

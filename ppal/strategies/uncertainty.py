@@ -1,0 +1,79 @@
+"""Scorers that add up the entropy of an image's detections (Yang, Huang and Crowley, CVPR 2024)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import entr
+
+from ppal.arrays import Floats
+from ppal.errors import PpalError
+from ppal.predictions import Predictions
+from ppal.strategies.base import Context, Needs, Scorer
+from ppal.strategies.registry import register
+
+
+def class_weights(difficulty: Floats, alpha: float = 0.3, beta: float = 0.2) -> Floats:
+    """Map difficulties in [0, 1], shape (classes,), to weights in [1, 1 + beta]."""
+    return 1 + alpha * beta * np.log1p(np.expm1(1 / alpha) * difficulty)
+
+
+def instance_entropy(table: Predictions) -> Floats:
+    """Entropy in nats, (M,): over all outcomes of a softmax, and otherwise over the two outcomes of the score."""
+    if table.probs is not None and table.probs_kind != "sigmoid":
+        return entr(table.probs).sum(1)
+    return entr(table.scores) + entr(1 - table.scores)
+
+
+@register("entropy")
+@dataclass
+class Entropy(Scorer):
+    """The summed entropy of the detections."""
+
+    min_score: float = 0.05
+    needs = Needs(columns={"softmax"})
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.min_score <= 1:
+            raise PpalError(f"min_score must lie in [0, 1], not {self.min_score}")
+
+    def weights(self, num_classes: int, context: Context) -> Floats:
+        return np.ones(num_classes)
+
+    def score(self, shard: Predictions, context: Context) -> Floats:
+        weights = self.weights(shard.num_classes, context)[shard.labels]
+        return shard.sum_per_image(weights * instance_entropy(shard) * (shard.scores >= self.min_score))
+
+
+@register("dcus")
+@dataclass
+class DCUS(Entropy):
+    """Summed entropy, weighted towards the classes that training found hard."""
+
+    alpha: float = 0.3
+    beta: float = 0.2
+    needs = Needs(columns={"softmax"}, difficulty=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.alpha >= 0.01 and self.beta >= 0):
+            raise PpalError(f"alpha must be at least 0.01 and beta at least 0, not {self.alpha} and {self.beta}")
+
+    def difficulty(self, context: Context) -> Floats | None:
+        return context.class_difficulty
+
+    def weights(self, num_classes: int, context: Context) -> Floats:
+        difficulty = self.difficulty(context)
+        return np.ones(num_classes) if difficulty is None else class_weights(difficulty, self.alpha, self.beta)
+
+
+@register("d-freq")
+class ClassFrequency(DCUS):
+    """Summed entropy, weighted towards the classes that are rare among the labels."""
+
+    needs = Needs(columns={"softmax"})
+
+    def difficulty(self, context: Context) -> Floats | None:
+        if context.truth is None:
+            return None
+        boxes = np.bincount(context.truth.labels, minlength=context.truth.num_classes)
+        return 1 - boxes / max(1, boxes.max())
