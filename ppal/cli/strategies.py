@@ -1,0 +1,32 @@
+"""`ppal strategies`."""
+
+import json
+from inspect import getdoc
+from typing import Annotated
+
+from typer import Option
+
+
+def strategies(as_json: Annotated[bool, Option("--json", help="Print {name: [tasks]}.")] = False) -> None:
+    """List the query strategies."""
+    from rich import box
+    from rich.table import Table
+
+    from ppal.cli.console import console
+    from ppal.learners import TASK_COLUMNS
+    from ppal.strategies import create, names
+
+    table = Table("name", "stage", "tasks", "picks by", box=box.SIMPLE_HEAD)
+    served = {}
+    for name in names():
+        stages = create(name).stages
+        needed = {column for stage in stages.values() for column in stage.needs.columns}
+        served[name] = [task for task, columns in TASK_COLUMNS.items() if needed <= columns]
+        summary = "+".join(stage.name for stage in stages.values())
+        if len(stages) == 1:
+            summary = (getdoc(next(iter(stages.values()))) or "").partition("\n")[0]
+        table.add_row(name, "+".join(stages), ", ".join(served[name]), summary)
+    if as_json:
+        print(json.dumps(served))
+    else:
+        console.print(table, "Chain any scorer into any selector with +, as in entropy+coreset. random can be either.")

@@ -1,0 +1,76 @@
+"""Images, and images with labels."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppal.arrays import Bools, Floats, Ints, instances_of, spans
+
+
+@dataclass(frozen=True)
+class Images:
+    """N images and nothing about their content: all that a learner is given of the pool."""
+
+    names: list[str]
+    paths: list[str]
+    sizes: Ints  # (N, 2) width and height, after EXIF rotation
+    digests: Ints  # (N,) checksums, to notice a replaced file
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def take(self, rows: Ints) -> "Images":
+        at = rows.tolist()
+        return Images([self.names[i] for i in at], [self.paths[i] for i in at], self.sizes[rows], self.digests[rows])
+
+    def named(self, names: Sequence[str]) -> Ints:
+        """The rows of `names`."""
+        rows = {name: row for row, name in enumerate(self.names)}
+        return np.array([rows[name] for name in names], np.int64)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """N images with M boxes in all, in image order. An image with no box is confirmed to be empty."""
+
+    images: Images
+    classes: tuple[str, ...]
+    counts: Ints  # (N,)
+    labels: Ints  # (M,) indices into classes
+    boxes: Floats  # (M, 4) x1, y1, x2, y2 in pixels
+    ignored: Bools  # (M,) COCO's iscrowd or VOC's difficult: neither learned from nor scored
+    areas: Floats  # (M,) for COCO's size ranges
+
+    @classmethod
+    def concat(cls, parts: Sequence["Dataset"]) -> "Dataset":
+        """Join sets that have the same classes."""
+        images = Images(
+            [name for part in parts for name in part.images.names],
+            [path for part in parts for path in part.images.paths],
+            np.concatenate([part.images.sizes for part in parts]),
+            np.concatenate([part.images.digests for part in parts]),
+        )
+        columns = ("counts", "labels", "boxes", "ignored", "areas")
+        return cls(images, parts[0].classes, *(np.concatenate([getattr(p, name) for p in parts]) for name in columns))
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def take(self, rows: Ints) -> "Dataset":
+        at = instances_of(self.counts, rows)
+        columns = (column[at] for column in (self.labels, self.boxes, self.ignored, self.areas))
+        return Dataset(self.images.take(rows), self.classes, self.counts[rows], *columns)
+
+    def with_classes(self, classes: tuple[str, ...]) -> "Dataset":
+        """The same labels, numbered by a class list that holds all of this set's names."""
+        numbers = np.array([classes.index(name) for name in self.classes], np.int64)
+        return replace(self, classes=classes, labels=numbers[self.labels])
+
+    def fingerprints(self) -> dict[str, int]:
+        """For each image, a number that changes with its file or its labels."""
+        columns = np.column_stack([self.labels, self.boxes, self.ignored]).astype(np.float64)
+        seeds = self.images.digests.tolist()
+        sums = (zlib.crc32(columns[span].tobytes(), seed) for span, seed in zip(spans(self.counts), seeds, strict=True))
+        return dict(zip(self.images.names, sums, strict=True))

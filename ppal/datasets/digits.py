@@ -1,0 +1,64 @@
+"""A small detection set made from scikit-learn's handwritten digits, for the demo.
+
+The digits are the UCI set of E. Alpaydin and C. Kaynak. Training and evaluation scenes use different samples.
+"""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ppal.arrays import Array
+from ppal.files import write_bytes
+
+WIDTH, HEIGHT = 128, 96
+_CELL = 32
+_SHARES = np.array([30, 25, 20, 10, 5, 3, 2, 2, 1.5, 1.5]) / 100  # of the digits 0 to 9 in the pool
+
+
+def write_digit_scenes(folder: Path, train: int = 800, val: int = 160, seed: int = 0) -> None:
+    """Write a COCO-format set. The higher digits are rare in the pool, and as common as any in the evaluation."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    rng = np.random.default_rng(seed)
+    held_out = np.arange(len(digits.target)) % 4 == 0
+    for split, count, usable, shares in (("train", train, ~held_out, _SHARES), ("val", val, held_out, None)):
+        glyphs = [digits.images[usable & (digits.target == digit)] / 16 for digit in range(10)]
+        images, annotations = [], []
+        for image_id in range(count):
+            labels = rng.choice(10, rng.integers(1, 6), p=shares).tolist()
+            scene, boxes = _scene([rng.choice(glyphs[label]) for label in labels], rng)
+            name = f"{split}-{image_id:04d}.png"
+            path, encoded = folder / split / name, io.BytesIO()
+            scene.save(encoded, "png", compress_level=1)
+            if not path.is_file() or path.read_bytes() != encoded.getvalue():
+                write_bytes(path, encoded.getvalue())
+            images.append({"id": image_id, "file_name": name, "width": WIDTH, "height": HEIGHT})
+            for label, box in zip(labels, boxes, strict=True):
+                annotations.append(
+                    {"id": len(annotations) + 1, "image_id": image_id, "category_id": label, "bbox": box}
+                )
+        categories = [{"id": digit, "name": str(digit)} for digit in range(10)]
+        content = {"images": images, "annotations": annotations, "categories": categories}
+        write_bytes(folder / f"annotations/instances_{split}.json", json.dumps(content).encode())
+
+
+def _scene(glyphs: list[Array], rng: np.random.Generator) -> tuple[Image.Image, list[list[int]]]:
+    """Light digits on a dark, mottled ground, each in its own cell of a grid. Boxes are x, y, width, height."""
+    ground = rng.integers(10, 90, (3, 4, 3), np.uint8)
+    scene = Image.fromarray(ground).resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC)
+    columns, boxes = WIDTH // _CELL, []
+    for glyph, cell in zip(glyphs, rng.permutation(columns * (HEIGHT // _CELL)).tolist(), strict=False):
+        side = int(rng.integers(20, _CELL + 1))
+        inked = np.flatnonzero(glyph.max(0) > 0.2)
+        glyph = glyph[:, inked[0] : inked[-1] + 1]
+        width = side * glyph.shape[1] // 8
+        mask = Image.fromarray((glyph * 255).astype(np.uint8)).resize((width, side), Image.Resampling.BICUBIC)
+        x = cell % columns * _CELL + int(rng.integers(_CELL - width + 1))
+        y = cell // columns * _CELL + int(rng.integers(_CELL - side + 1))
+        scene.paste(tuple(rng.integers(160, 256, 3).tolist()), (x, y), mask)
+        boxes.append([x, y, width, side])
+    return scene, boxes

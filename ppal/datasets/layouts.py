@@ -1,0 +1,117 @@
+"""Telling a data set's format and splits from its folder."""
+
+import os
+import re
+from pathlib import Path
+
+from ppal.datasets.coco import read_coco
+from ppal.datasets.images import files_in
+from ppal.datasets.records import Part, read_bytes
+from ppal.datasets.voc import read_voc
+from ppal.datasets.yolo import read_names, read_yaml, read_yolo
+from ppal.errors import PpalError, some
+
+_SPLIT_NAMES = {"trainval": "trainval", "train(ing)?": "train", "val(id|idation)?": "val", "test(ing)?": "test"}
+
+
+def read(path: Path) -> list[Part]:
+    """Read a folder or an annotation file of any supported layout; `data/README.md` lists them."""
+    given, path = path, Path(os.path.abspath(path.expanduser()))  # noqa: PTH100  (links stay as they are)
+    if not path.exists():
+        raise PpalError(f"{given}: no such file or folder")
+    if path.is_dir():
+        for layout in (_yolo_yaml, _voc_devkit, _voc_root, _coco, _yolo_names, _voc_folders, _coco_deeper):
+            if parts := layout(path):
+                return parts
+    elif path.suffix.lower() == ".json":
+        return [read_coco(path, "train")]
+    elif path.suffix.lower() in (".yaml", ".yml"):
+        return read_yaml(path)
+    elif path.parent.parent.name == "ImageSets":
+        return [read_voc(path.parents[2] / "Annotations", "train", path)]
+    raise PpalError(f"{given}: found no COCO, VOC or YOLO annotations (instances JSON, XML files, data.yaml)")
+
+
+def _split_of(*names: str) -> str | None:
+    """The split that the first telling name, such as `instances_val2017`, stands for."""
+    words = [word for name in names for word in re.findall("[a-z]+", name.lower())]
+    return next((split for word in words for form, split in _SPLIT_NAMES.items() if re.fullmatch(form, word)), None)
+
+
+def _by_split(root: Path, sources: list[Path]) -> dict[str, Path]:
+    """Files or folders by the split that their names tell. A single source is the training set, whatever its name."""
+    if len(sources) == 1:
+        return {"train": sources[0]}
+    splits = [_split_of(*reversed(source.relative_to(root).parts)) for source in sources]
+    if None in splits or len(set(splits)) < len(splits):
+        listed = some(source.relative_to(root) for source in sources)
+        raise PpalError(f"{root}: cannot tell the splits of {listed}; name one with --data and one with --val-data")
+    return {str(split): source for split, source in zip(splits, sources, strict=True)}
+
+
+def _folders(root: Path) -> list[Path]:
+    return sorted(path for path in root.iterdir() if path.is_dir() and not path.name.startswith((".", "__")))
+
+
+def _yolo_yaml(root: Path) -> list[Part]:
+    files = [path for path in files_in(root, (".yaml", ".yml")) if b"names" in read_bytes(path).replace(b"\0", b"")]
+    files = [path for path in files if path.stem == "data"] or files
+    if len(files) > 1:
+        raise PpalError(f"{root}: holds {some(path.name for path in files)}; name the one to read")
+    return read_yaml(files[0]) if files else []
+
+
+def _yolo_names(root: Path) -> list[Part]:
+    files = [*files_in(root, (".names",)), *root.glob("classes.txt"), *root.glob("labels/classes.txt")]
+    if not files:
+        return []
+    lists = [path for path in files_in(root, (".txt",)) if re.fullmatch("train|val|valid|test", path.stem.lower())]
+    top = root / "images" if (root / "images").is_dir() else root
+    sources = lists or [folder for folder in _folders(top) if _split_of(folder.name)] or [top]
+    return [read_yolo(source, split, read_names(files[0])) for split, source in _by_split(root, sources).items()]
+
+
+def _voc_devkit(root: Path) -> list[Part]:
+    """The usual 07+12 protocol: both years' trainval, and the test set of 2007."""
+    root = root / "VOCdevkit" if (root / "VOCdevkit").is_dir() else root
+    years = [root / year for year in ("VOC2007", "VOC2012") if (root / year).is_dir()]
+    if len(years) < 2:
+        return _voc_root(years[0]) if years else []
+    sets = [(years[0], "trainval"), (years[1], "trainval"), (years[0], "test")]
+    return [read_voc(year / "Annotations", split, year / f"ImageSets/Main/{split}.txt") for year, split in sets]
+
+
+def _voc_root(root: Path) -> list[Part]:
+    folder = root / "Annotations"
+    if not files_in(folder, (".xml",)):
+        return []
+    lists = {split: root / f"ImageSets/Main/{split}.txt" for split in _SPLIT_NAMES.values()}
+    lists = {split: path for split, path in lists.items() if path.is_file() and path.stat().st_size}
+    for splits in (("trainval", "test"), ("train", "val", "test"), ("trainval",)):
+        if set(splits[: 2 if splits[0] == "trainval" else 1]) <= lists.keys():
+            return [read_voc(folder, split, lists[split]) for split in splits if split in lists]
+    return [read_voc(folder, "train")]
+
+
+def _voc_folders(root: Path) -> list[Part]:
+    splits = [folder for folder in _folders(root) if _split_of(folder.name)]
+    for places in ([root], _folders(root), [inner for folder in splits for inner in _folders(folder)]):
+        if sources := [place for place in places if files_in(place, (".xml",))]:
+            return [read_voc(source, split) for split, source in _by_split(root, sources).items()]
+    return []
+
+
+def _coco(root: Path) -> list[Part]:
+    """JSON files in `annotations/`, in a folder for each split, or at the top."""
+    splits = [folder for folder in _folders(root) if _split_of(folder.name)]
+    for places in ([root / "annotations"], splits, [root]):
+        files = [path for place in places for path in files_in(place, (".json",))]
+        files = [path for path in files if path.name.startswith("instances")] or files
+        if files := [path for path in files if b'"annotations"' in read_bytes(path).replace(b"\0", b"")]:
+            return [read_coco(path, split) for split, path in _by_split(root, files).items()]
+    return []
+
+
+def _coco_deeper(root: Path) -> list[Part]:
+    files = sorted([*root.glob("*/instances*.json"), *root.glob("*/*/instances*.json")])
+    return [read_coco(path, split) for split, path in _by_split(root, files).items()]

@@ -1,0 +1,96 @@
+"""What readers find in annotation files, before it is checked."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from ppal.errors import PpalError
+
+MAX_FILE_BYTES = 2 * 2**30
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A fault in the data. A fatal one stops a run; with any other, the message says what was done about it."""
+
+    file: str
+    place: str
+    message: str
+    fatal: bool = False
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.file, self.place, self.message)))
+
+
+class Box(NamedTuple):
+    label: str
+    corners: tuple[float, float, float, float]
+    place: str
+    ignored: bool = False
+    area: float = math.nan
+
+
+@dataclass
+class Record:
+    """One image as its annotation file describes it."""
+
+    name: str
+    path: str
+    source: str  # the annotation file
+    boxes: list[Box] = field(default_factory=list)
+    size: tuple[int, int] | None = None  # as stated
+    relative: bool = False  # corners are fractions of the image's size
+
+
+@dataclass
+class Part:
+    """One split as read: `train`, `trainval`, `val` or `test`."""
+
+    split: str
+    source: Path
+    classes: list[str]
+    records: list[Record]
+    problems: list[Problem] = field(default_factory=list)
+
+
+def read_bytes(path: Path) -> bytes:
+    if not path.is_file():
+        raise PpalError(f"{path}: no such file")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise PpalError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**30} GiB for an annotation file")
+    return path.read_bytes()
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines that hold anything, stripped, with their numbers."""
+    try:
+        lines = read_bytes(path).decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise PpalError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+    return [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
+
+
+def number(value: object, what: str) -> float:
+    """A finite number from a number or its text."""
+    try:
+        result = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        result = math.nan
+    if not math.isfinite(result):
+        raise PpalError(f"{what} is missing" if value is None else f"{what} is {value!r:.40}, not a finite number")
+    return result
+
+
+def flag(value: object, what: str) -> bool:
+    """Yes or no, as tools spell it. An absent flag is no."""
+    word = str(value).strip().lower()
+    if word in ("none", "", "false", "unspecified"):
+        return False
+    return word == "true" or number(value, what) != 0
+
+
+def stated_size(width: object, height: object) -> tuple[int, int] | None:
+    """The size that a file states. Tools leave it out, or write 0, when they do not know it."""
+    size = round(number(width or 0, "width")), round(number(height or 0, "height"))
+    return size if min(size) > 0 else None

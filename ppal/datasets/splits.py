@@ -1,0 +1,147 @@
+"""Dividing data into the pool to pick from and the set to evaluate on."""
+
+import hashlib
+import os
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ppal.datasets.assemble import assemble
+from ppal.datasets.dataset import Dataset
+from ppal.datasets.layouts import read
+from ppal.datasets.records import Problem
+from ppal.errors import PpalError, some
+
+DEFAULT_HOLDOUT = 0.2
+
+
+@dataclass(frozen=True)
+class Data:
+    """Two sets with the same classes and no image in common."""
+
+    train: Dataset
+    val: Dataset
+    problems: list[Problem]
+
+    def require_usable(self) -> None:
+        """Raise the first fault that rules out training."""
+        fatal = [problem for problem in self.problems if problem.fatal]
+        if fatal:
+            more = f" (and {len(fatal) - 1} more faults: `ppal data check` lists them)" if fatal[1:] else ""
+            raise PpalError(f"{fatal[0]}{more}")
+        for name, part in (("training", self.train), ("evaluation", self.val)):
+            if part.ignored.all():
+                raise PpalError(f"the {name} data ({len(part)} images) holds no boxes")
+
+
+def load(data: Path, val_data: Path | None = None, holdout: float | None = None) -> Data:
+    """Read and check a data set.
+
+    Evaluation uses `val_data`, or else the data's own validation and test splits together, or else a hold-out of 20%
+    that depends on the file names alone. A `holdout` share overrides the data's own splits.
+    """
+    if val_data and holdout:
+        raise PpalError("give either val_data or holdout, not both")
+    problems: list[Problem] = []
+    train, val = _read_sides(data, problems)
+    if val_data:
+        whole, held = _read_sides(val_data, problems)
+        val = held or whole
+    elif holdout:
+        train, val = train + val, []
+    if not train:
+        if not any(problem.fatal for problem in problems):
+            raise PpalError(f"{data}: found no training split")
+        train, val = val, []
+
+    trained = [name for part in train for name in part.classes]
+    extra = sorted({name for part in val for name in part.classes} - set(trained))
+    if extra and trained and not any(name in trained for part in val for name in part.classes):
+        raise PpalError(f"the evaluation data's classes ({some(extra)}) are not the training data's ({some(trained)})")
+    if extra and trained:
+        problems.append(Problem(str(val_data or data), "", f"only the evaluation data has the classes {some(extra)}"))
+    classes = tuple(dict.fromkeys([*trained, *extra]))
+
+    pool = _join(train, classes, problems)
+    held_out = _join(val, classes, problems) if val else None
+    if held_out is not None and set(held_out.images.paths) == set(pool.images.paths):
+        problems.append(Problem(str(data), "", "the evaluation images are the training images; holding some out"))
+        held_out = None
+    if not held_out:
+        by_hash = np.argsort([hashlib.sha1(os.fsencode(name)).hexdigest() for name in pool.images.names])
+        held_out = pool.take(np.sort(by_hash[: max(1, round(len(pool) * (holdout or DEFAULT_HOLDOUT)))]))
+        pool = pool.take(np.sort(by_hash[len(held_out) :]))
+    return Data(_without(pool, held_out, problems), held_out, problems)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Counts over all splits, of the boxes that a run would keep."""
+
+    images: int
+    boxes: int
+    classes: dict[str, int]
+    problems: list[Problem]
+
+
+def summarise(path: Path) -> Summary:
+    """Count what `load` would read, with the problems that it would find."""
+    problems: list[Problem] = []
+    sides = [side for side in _read_sides(path, problems) if side]
+    classes = tuple(dict.fromkeys(name for side in sides for part in side for name in part.classes))
+    joined = [_join(side, classes, problems) for side in sides]
+    if len(joined) == 2:
+        _without(joined[0], joined[1], problems)
+    whole = _join(joined, classes, []) if joined else None
+    boxes = np.bincount(whole.labels, minlength=len(classes)).tolist() if whole else [0] * len(classes)
+    return Summary(len(whole or ()), sum(boxes), dict(zip(classes, boxes, strict=True)), problems)
+
+
+def _read_sides(path: Path, problems: list[Problem]) -> tuple[list[Dataset], list[Dataset]]:
+    """The training splits and the evaluation splits. A test split with no labels is neither."""
+    parts = read(path)
+    if any(part.split == "trainval" for part in parts):  # it holds train and val
+        parts = [part for part in parts if part.split in ("trainval", "test")]
+    train, val = [], []
+    for part in parts:
+        dataset, found = assemble(part)
+        problems += found
+        if part.split.startswith("train"):
+            train.append(dataset)
+        elif len(dataset.labels):
+            val.append(dataset)
+    return train, val
+
+
+def _join(parts: list[Dataset], classes: tuple[str, ...], problems: list[Problem]) -> Dataset:
+    """One set with each file once and distinct names. Where names clash, they gain their folders."""
+    for part in parts:
+        for path in [path for path, uses in Counter(part.images.paths).items() if uses > 1]:
+            problems.append(Problem(path, "", "the image is annotated twice; keep one entry", fatal=True))
+    whole = Dataset.concat([part.with_classes(classes) for part in parts])
+    first = {path: row for row, path in reversed(list(enumerate(whole.images.paths)))}
+    whole = whole.take(np.array(sorted(first.values()), np.int64))
+    if len(set(whole.images.names)) < len(whole):
+        top = os.path.commonpath(whole.images.paths)
+        names = [Path(path).relative_to(top).as_posix() for path in whole.images.paths]
+        whole = replace(whole, images=replace(whole.images, names=names))
+    return whole
+
+
+def _without(pool: Dataset, val: Dataset, problems: list[Problem]) -> Dataset:
+    """The pool less the evaluation images and exact copies of them, which would inflate the score."""
+    twins: dict[int, list[str]] = {}
+    for digest, path in zip(val.images.digests.tolist(), val.images.paths, strict=True):
+        twins.setdefault(digest, []).append(path)
+    twins.pop(0, None)  # unreadable files
+    keep = np.ones(len(pool), bool)
+    for row in np.flatnonzero(np.isin(pool.images.digests, list(twins))):
+        path = pool.images.paths[row]
+        for twin in twins[pool.images.digests[row]]:
+            if Path(twin).read_bytes() == Path(path).read_bytes():
+                problems.append(Problem(path, "", f"the same as the evaluation image {twin}; left out of the pool"))
+                keep[row] = False
+                break
+    return pool.take(np.flatnonzero(keep))

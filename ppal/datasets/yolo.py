@@ -1,0 +1,131 @@
+"""YOLO's text labels, one file an image, with the classes in `data.yaml` or in a list of names."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ppal.datasets.images import SUFFIXES, files_in
+from ppal.datasets.records import Box, Part, Problem, Record, number, read_bytes, read_lines
+from ppal.errors import PpalError
+
+
+def read_yaml(path: Path) -> list[Part]:
+    """The labelled splits that an Ultralytics or Roboflow `data.yaml` names."""
+    try:
+        # BaseLoader keeps every value as text, so that classes named "no" or "010" stay as they are written.
+        content = yaml.load(read_bytes(path), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise PpalError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(content, dict) or "names" not in content:
+        raise PpalError(f"{path}: not a YOLO data file: it has no 'names'")
+    classes = _classes(content, path)
+    content.setdefault("val", content.get("valid"))
+    content.setdefault("test", "test/images")  # older Roboflow exports have this split but do not name it
+    parts = []
+    for split in ("train", "val", "test"):
+        entries = content.get(split) or []
+        for entry in entries if isinstance(entries, list) else [entries]:
+            if not isinstance(entry, str):
+                raise PpalError(f"{path}: '{split}' must be a path or a list of paths")
+            base = content.get("path")
+            source = _locate(entry, [path.parent / base, path.parent] if isinstance(base, str) else [path.parent])
+            if source:
+                parts.append(read_yolo(source, split, classes))
+            elif split != "test" and entry not in ("null", "~"):  # Roboflow names a test split even with none
+                raise PpalError(f"{path}: cannot find the {split} images, {entry!r}")
+    return parts
+
+
+def read_names(path: Path) -> list[str]:
+    """Class names, one a line, as in `classes.txt` or `obj.names`."""
+    lines = read_lines(path)
+    if lines and lines[-1][0] != len(lines):
+        raise PpalError(f"{path}: a blank line among the names makes the class numbers ambiguous; remove it")
+    return [line for _, line in lines]
+
+
+def read_yolo(source: Path, split: str, classes: list[str]) -> Part:
+    """Read the images in the folder `source`, or those that it lists. One with no label file is background."""
+    if source.is_dir():
+        images = files_in(source, SUFFIXES, deep=True)
+    else:
+        roots = [source.parent]
+        lines = [line.replace("\\", "/") for _, line in read_lines(source)]
+        labels = (_locate(line, roots) or _locate(str(Path(line).with_suffix(".txt")), roots) for line in lines)
+        images = [
+            found.with_suffix(Path(line).suffix) if found else source.parent / line
+            for line, found in zip(lines, labels, strict=True)
+        ]
+    if not images:
+        raise PpalError(f"{source}: holds no images")
+    top = Path(os.path.commonpath([image.parent for image in images]))
+    part = Part(split, source, classes, [])
+    label_files = [_label_file(image) for image in images]
+    for image, label_file in zip(images, label_files, strict=True):
+        record = Record(image.relative_to(top).as_posix(), str(image), str(label_file or source), relative=True)
+        for line_number, line in read_lines(label_file) if label_file else []:
+            try:
+                if not line.startswith("#"):
+                    record.boxes.append(_box(line, classes, f"line {line_number}"))
+            except PpalError as error:
+                part.problems.append(Problem(record.source, f"line {line_number}", str(error), fatal=True))
+        part.records.append(record)
+    if not any(label_files):
+        part.records = []
+        part.problems.append(Problem(str(source), "", "no image has a label file; left out", fatal=split == "train"))
+    elif absent := label_files.count(None):
+        part.problems.append(Problem(str(source), "", f"{absent} images have no label file; taken to be empty"))
+    return part
+
+
+def _classes(content: dict[str, Any], path: Path) -> list[str]:
+    names = content["names"]
+    if isinstance(names, dict):
+        if set(names) != set(map(str, range(len(names)))):
+            raise PpalError(f"{path}: the keys of 'names' must count from 0 without gaps")
+        names = [names[str(index)] for index in range(len(names))]
+    if not (isinstance(names, list) and names and all(isinstance(name, str) and name.strip() for name in names)):
+        raise PpalError(f"{path}: 'names' must be a list of class names")
+    stated = content.get("nc") or str(len(names))
+    if not isinstance(stated, str) or number(stated, f"{path}: nc") != len(names):
+        raise PpalError(f"{path}: 'nc' does not agree with the {len(names)} names")
+    return [name.strip() for name in names]
+
+
+def _locate(entry: str, roots: list[Path]) -> Path | None:
+    """Where `entry` leads. Exporters write paths that hold only on their own machine, so leading parts may go.
+
+    The data's own folder is tried before a path that leaves it: Roboflow's `../train` means `./train`.
+    """
+    written = Path(entry.replace("\\", "/"))
+    parts = [part for part in written.parts if part not in ("..", written.anchor)]
+    tails = [Path(*parts[start:]) for start in range(len(parts))]
+    tries = [written, *tails] if written.is_absolute() else [*tails[:1], written, *tails[1:]]
+    found = (root / path for path in tries for root in roots if os.path.exists(root / path))  # noqa: PTH110
+    return next((Path(os.path.normpath(path)) for path in found), None)
+
+
+def _label_file(image: Path) -> Path | None:
+    """In `labels` where the image is in `images`, or else beside it."""
+    beside = image.with_suffix(".txt")
+    head, found, tail = beside.as_posix().rpartition("/images/")
+    places = [Path(head, "labels", tail), beside] if found else [beside]
+    return next((place for place in places if place.is_file()), None)
+
+
+def _box(line: str, classes: list[str], place: str) -> Box:
+    label, *values = (number(word, "a value") for word in line.split())
+    if not (label.is_integer() and 0 <= label < len(classes)):
+        raise PpalError(f"class {label:g} is not among the {len(classes)} classes, which count from 0")
+    if len(values) == 4:
+        x, y, width, height = values
+        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    elif len(values) >= 6 and len(values) % 2 == 0:  # a polygon, or the corners of a rotated box
+        corners = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
+    else:
+        raise PpalError(f"{len(values)} values follow the class; expected 4 for a box, or x y pairs for a polygon")
+    if max(map(abs, values)) > 2:
+        raise PpalError("the values look like pixels; YOLO wants fractions of the image's size")
+    return Box(classes[int(label)], corners, place)

@@ -1,0 +1,87 @@
+"""From a config, a detector and options to the one config that a run uses."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmdet.registry import DATASETS
+from mmengine.config import Config
+
+from ppal.errors import PpalError, explained, some, unknown
+from ppal.learners.engine.configs import import_custom, locate, nodes, read_config, type_name
+
+DETECTORS = ("faster-rcnn", "retinanet", "ssd", "fcos", "atss", "ddod")
+DEFAULT_DETECTOR = "atss"
+
+
+def compose(config: str | None, detector: str | None, options: Mapping[str, Any]) -> Config:
+    """Combine the command line's parts; `docs/detectors.md` has the rules."""
+    if detector and detector not in DETECTORS and not (locate(detector).suffix or locate(detector).is_file()):
+        raise unknown("detector", detector, DETECTORS)
+    own = read_config(config) if config else Config()
+    with explained("cannot combine the config, the detector and the options"):
+        if "type" not in own.get("model", {}):  # settings alone: they go on top of the detector's recipe
+            result = _read_detector(detector or DEFAULT_DETECTOR, "quick")
+            result.merge_from_dict(dict(own.items()))
+        else:
+            result = _swap_detector(own, detector) if detector else own
+        result.merge_from_dict(dict(options))
+    import_custom(result)
+    result.pop("protocol", None)
+    result.setdefault("default_scope", "mmdet")
+    for key in ("model", "train_dataloader", "train_cfg", "optim_wrapper"):
+        if not result.get(key):
+            raise PpalError(f"{detector or config}: not a detector's training config: it has no {key}")
+    _drop_masks(result)
+    return result
+
+
+def _read_detector(detector: str, family: str) -> Config:
+    return read_config(f"ppal::{family}/{detector}.py" if detector in DETECTORS else detector)
+
+
+def _swap_detector(own: Config, detector: str) -> Config:
+    """`own` with another model. Within a shipped family, what `own` has not changed follows the new detector too."""
+    family, _, origin = own.get("recipe", "coco/").partition("/")
+    other = _read_detector(detector, family)
+    follows = {"model"}
+    if origin and detector in DETECTORS:
+        shipped = _read_detector(origin, family)
+        follows |= {key for key in {*shipped, *other} - {"al"} if own.get(key) == shipped.get(key)}
+    kept = {key: value for key, value in own.items() if key not in follows}
+    return Config(kept | {key: value for key, value in other.items() if key in follows})
+
+
+def _drop_masks(config: Config) -> None:
+    """Labels are boxes, so a Mask R-CNN trains as its box branch."""
+    roi_head = config.model.get("roi_head") or {}
+    for key in ("mask_head", "mask_roi_extractor"):
+        roi_head.pop(key, None)
+    for node in nodes(config.train_dataloader):
+        node.update({key: False for key in ("with_mask", "with_seg") if node.get(key)})
+
+
+def fit_classes(config: Config, classes: tuple[str, ...], count_is_stated: bool) -> None:
+    """Size the model's heads for `classes`.
+
+    A config that names no classes and keeps the count of its stock data set (80 for COCO) has only a default, which is
+    replaced. Names or a count that the user chose must agree with the data.
+    """
+    loaders = [config.get(f"{split}_dataloader") for split in ("train", "val")]
+    for node in nodes([*loaders, {"metainfo": config.get("metainfo")}]):
+        named = (node.get("metainfo") or {}).get("classes")
+        named = {named} if isinstance(named, str) else set(named or classes)
+        if named != set(classes):
+            raise PpalError(
+                f"the config's classes disagree with the data: only in the config: {some(sorted(named - set(classes))) or 'none'}; "
+                f"only in the data: {some(sorted(set(classes) - named)) or 'none'}"
+            )
+    kinds = (DATASETS.get(type_name(node)) for node in nodes(loaders) if "ann_file" in node)
+    defaults = {len(getattr(kind, "METAINFO", {}).get("classes") or ()) for kind in kinds}
+    allowed = {len(classes)} if count_is_stated else {len(classes), *defaults}
+    for node in nodes({key: value for key, value in config.model.items() if key not in ("rpn_head", "backbone")}):
+        if "num_classes" in node:
+            if node["num_classes"] not in allowed:
+                raise PpalError(
+                    f"the config has num_classes={node['num_classes']}, but the data has {len(classes)} classes: {some(classes)}"
+                )
+            node["num_classes"] = len(classes)

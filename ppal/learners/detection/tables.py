@@ -1,0 +1,68 @@
+"""From a tapped batch to `Predictions`."""
+
+import numpy as np
+import torch
+from mmdet.structures import DetDataSample
+from mmdet.structures.bbox import get_box_tensor
+from mmengine.structures import InstanceData
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ppal.learners.detection.taps import BoxTap
+from ppal.learners.protocol import Request, Scoring
+from ppal.predictions import Predictions
+
+
+def batch_table(
+    names: list[str], samples: list[DetDataSample], tap: BoxTap, request: Request, scoring: Scoring, num_classes: int
+) -> Predictions:
+    """The requested columns of the batch that `tap` saw last."""
+    found: list[InstanceData] = [sample.pred_instances for sample in samples]
+    wanted = set(request.columns)
+    if "softmax" in wanted and tap.probs_kind != "sigmoid":
+        wanted.add("probs")
+    own_nms = request.for_scorer and (scoring.nms_pre or scoring.nms_iou or scoring.max_per_img)
+    if own_nms and (tap.has_probs or "features" not in wanted):  # the general tap has features for the final boxes only
+        found = (
+            tap.post_process_again(scoring.nms_iou, nms_pre=scoring.nms_pre, max_per_img=scoring.max_per_img) or found
+        )
+
+    def column(name: str, width: int) -> Tensor | None:
+        if name not in wanted:
+            return None
+        return torch.cat([boxes[name] for boxes in found if len(boxes)] or [torch.empty(0, width)])
+
+    per_image = {}
+    if "embedding" in wanted:
+        per_image["embedding"] = _pooled(tap.backbone_maps[-1], samples)
+    if "pyramid" in wanted:  # zeros widen SSD's narrower levels, and change no cosine
+        width = max(level.shape[1] for level in tap.pyramid_maps)
+        levels = [pad(_pooled(level, samples), (0, width - level.shape[1])) for level in tap.pyramid_maps]
+        per_image["pyramid"] = torch.stack(levels, 1)
+    table = Predictions(
+        names,
+        [len(boxes) for boxes in found],
+        torch.cat([boxes.labels for boxes in found]),
+        torch.cat([boxes.scores for boxes in found]),
+        column("probs", num_classes + (tap.probs_kind == "softmax+background")),
+        torch.cat([get_box_tensor(boxes.bboxes) for boxes in found]),
+        column("features", tap.feature_width),
+        num_classes=num_classes,
+        probs_kind=tap.probs_kind,
+        image_columns=per_image,
+    )
+    if request.for_scorer and (scoring.min_size is not None or scoring.max_aspect):
+        short, long = np.sort(table["boxes"][:, 2:] - table["boxes"][:, :2]).T
+        large = short * long > (scoring.min_size or 0) ** 2
+        table = table.where(large & (long < scoring.max_aspect * short) if scoring.max_aspect else large)
+    return table.only(wanted)
+
+
+def _pooled(maps: Tensor, samples: list[DetDataSample]) -> Tensor:
+    """(B, D): the mean of (B, D, H, W) maps over each image, without the batch's padding."""
+    means = []
+    for one, sample in zip(maps, samples, strict=True):
+        sides = zip(one.shape[1:], sample.img_shape, sample.batch_input_shape, strict=False)
+        height, width = (-(-cells * used // padded) for cells, used, padded in sides)
+        means.append(one[:, :height, :width].float().mean((1, 2)))
+    return torch.stack(means)

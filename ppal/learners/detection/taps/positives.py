@@ -1,0 +1,127 @@
+"""Training taps: the positive samples of the detector's own assigner, from which class difficulty comes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from mmdet.models.dense_heads import AnchorHead, ATSSHead, DDODHead, FCOSHead, SSDHead
+from mmdet.models.roi_heads import StandardRoIHead
+from mmdet.models.roi_heads.bbox_heads import BBoxHead
+from mmdet.structures.bbox import bbox_overlaps, get_box_tensor
+from torch import Tensor, nn
+
+from ppal.learners.detection.taps.base import Tap
+
+
+class PositiveTap(Tap):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__(model)
+        self._found: list[tuple[Tensor, Tensor, Tensor]] = []
+
+    def drain(self) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """The positives since the last call, in groups: true class, its probability, and the decoded box's IoU."""
+        found, self._found = self._found, []
+        return found
+
+    def _add(self, labels: Tensor, logits: Tensor, sigmoid: bool, boxes: Any, truth: Any) -> None:
+        probs = logits.float().sigmoid() if sigmoid else logits.float().softmax(1)
+        ious = bbox_overlaps(get_box_tensor(boxes).float(), get_box_tensor(truth).float(), is_aligned=True)
+        self._found.append((labels, probs.gather(1, labels[:, None])[:, 0], ious))
+
+
+class _DenseTap(PositiveTap):
+    """Dense heads assign one image after another, in `_get_targets_single`, over the priors of all levels."""
+
+    def _attach(self) -> None:
+        self.head = self.model.bbox_head
+        self._listen(self.head, self._on_forward)
+        self._wrap(self.head, "_get_targets_single", self._on_targets)
+
+    def _on_forward(self, _: Any, outputs: tuple[list[Tensor], ...]) -> None:
+        self._outputs, self._image = [[level.detach() for level in maps] for maps in outputs[:2]], 0
+
+    def _on_targets(self, stock: Callable[..., Any], **arguments: Any) -> Any:
+        targets = stock(**arguments)
+        if arguments.get("is_cls_assigner", True):  # DDOD assigns a second time, for regression
+            with torch.no_grad():
+                self._record(arguments, targets)
+            self._image += 1
+        return targets
+
+    def _record(self, arguments: dict[str, Any], targets: tuple[Any, ...]) -> None:
+        raise NotImplementedError
+
+    def _predicted(self, priors: Tensor) -> list[Tensor]:
+        """This image's class logits and box regression at `priors`."""
+        widths = self.head.cls_out_channels, self.head.bbox_coder.encode_size
+        return [
+            torch.cat([level[self._image].permute(1, 2, 0).reshape(-1, width) for level in maps])[priors]
+            for maps, width in zip(self._outputs, widths, strict=True)
+        ]
+
+
+class AnchorTap(_DenseTap):
+    description = "the anchor assigner's positives"
+
+    def _record(self, arguments: dict[str, Any], targets: tuple[Any, ...]) -> None:
+        # The sampler's indices count only the anchors inside the image. The labels are mapped back to all of them.
+        labels, sample = next(target for target in targets if target.dtype == torch.long), targets[-1]
+        positives = (labels < self.head.num_classes).nonzero()[:, 0]
+        logits, deltas = self._predicted(positives)
+        boxes = self.head.bbox_coder.decode(arguments["flat_anchors"][positives], deltas)
+        truth = sample.pos_gt_bboxes[sample.pos_inds.argsort()]
+        self._add(labels[positives], logits, self.head.use_sigmoid_cls, boxes, truth)
+
+
+class PointTap(_DenseTap):
+    description = "the point assigner's positives"
+
+    def _record(self, arguments: dict[str, Any], targets: tuple[Any, ...]) -> None:
+        labels, true_distances = targets
+        positives = (labels < self.head.num_classes).nonzero()[:, 0]
+        logits, distances = self._predicted(positives)
+        if self.head.norm_on_bbox and self.head.training:  # it then predicts in strides
+            sizes = labels.new_tensor(arguments["num_points_per_lvl"])
+            distances = distances * distances.new_tensor(self.head.strides).repeat_interleave(sizes)[positives, None]
+        points, decode = arguments["points"][positives], self.head.bbox_coder.decode
+        self._add(labels[positives], logits, True, decode(points, distances), decode(points, true_distances[positives]))
+
+
+class RoITap(PositiveTap):
+    description = "the RoI sampler's positives"
+
+    def _attach(self) -> None:
+        self.head = self.model.roi_head.bbox_head
+        self._wrap(self.head, "loss_and_target", self._on_loss)
+
+    def _on_loss(self, stock: Callable[..., Any], **arguments: Any) -> Any:
+        start = 0
+        for sample in arguments["sampling_results"]:  # each image's RoIs are its positives, then its negatives
+            # True boxes that were added as proposals would make every class look easy.
+            proposed = (sample.pos_is_gt == 0).nonzero()[:, 0]
+            labels, rows = sample.pos_gt_labels[proposed], start + proposed
+            deltas = arguments["bbox_pred"].detach()[rows].unflatten(1, (-1, self.head.bbox_coder.encode_size))
+            deltas = deltas[torch.arange(len(rows)), 0 if self.head.reg_class_agnostic else labels]
+            boxes = self.head.bbox_coder.decode(sample.pos_priors[proposed].detach(), deltas)
+            self._add(labels, arguments["cls_score"].detach()[rows], False, boxes, sample.pos_gt_bboxes[proposed])
+            start += len(sample.priors)
+        return stock(**arguments)
+
+
+def choose_positive_tap(model: Any) -> PositiveTap | None:
+    """The tap for this detector, or None if it computes its loss in a way that none of them knows."""
+
+    def shares(owner: Any, stock: type, *methods: str) -> bool:
+        return all(getattr(type(owner), method, None) is getattr(stock, method) for method in methods)
+
+    if roi_head := getattr(model, "roi_head", None):
+        head = getattr(roi_head, "bbox_head", None)
+        known = shares(roi_head, StandardRoIHead, "loss", "bbox_loss") and shares(head, BBoxHead, "loss", "get_targets")
+        return RoITap(model) if known and head and head.with_reg and not head.custom_cls_channels else None
+    head = getattr(model, "bbox_head", None)
+    if getattr(getattr(head, "loss_cls", None), "custom_cls_channels", False):
+        return None
+    methods = "loss", "loss_by_feat", "get_targets", "_get_targets_single"
+    if any(shares(head, stock, *methods) for stock in (AnchorHead, SSDHead, ATSSHead, DDODHead)):
+        return AnchorTap(model)
+    return PointTap(model) if shares(head, FCOSHead, *methods) else None

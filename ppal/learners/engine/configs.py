@@ -1,0 +1,93 @@
+"""Reading MMEngine configs, and walking them."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config, DictAction
+
+from ppal.errors import PpalError, explained
+
+_PACKAGE = Path(__file__).parents[2]
+SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+"""`configs/`: inside the package when installed, and beside it in a checkout."""
+
+
+def locate(name: str) -> Path:
+    """The file that a path, `ppal::quick/atss.py` or `mmdet::atss/atss_r50_fpn_1x_coco.py` stands for."""
+    package, separator, inner = name.partition("::")
+    if not separator:
+        return Path(name).expanduser()
+    if package == "ppal":
+        return SHIPPED / inner
+    spec = find_spec(package)
+    if spec is None or spec.origin is None:
+        raise PpalError(f"{name}: the package {package} is not installed")
+    return Path(spec.origin).parent / ".mim" / "configs" / inner
+
+
+def _base_path(base: str, child: str) -> tuple[str, str | None]:
+    """Replaces `Config._get_cfg_path`, which imports `pkg_resources`, gone from setuptools, for `mmdet::` bases."""
+    return str(locate(base) if "::" in base else Path(child).parent / base), None
+
+
+Config._get_cfg_path = staticmethod(_base_path)
+
+
+def read_config(name: str) -> Config:
+    """Read a config. Its `custom_imports` may name modules beside it or in the current folder."""
+    path = locate(name)
+    if not path.is_file():
+        raise PpalError(f"{name}: no such config file")
+    sys.path += [folder for folder in (str(path.resolve().parent), str(Path.cwd())) if folder not in sys.path]
+    with explained(f"cannot read the config {name}"):
+        config = Config.fromfile(path, import_custom_modules=False)
+        import_custom(config)
+    return config
+
+
+def import_custom(config: Config) -> None:
+    modules = config.get("custom_imports", {}).get("imports", [])
+    for module in [modules] if isinstance(modules, str) else modules:
+        with explained(f"cannot import {module}, named in custom_imports"):
+            __import__(module)
+
+
+def parse_options(options: Sequence[str]) -> dict[str, Any]:
+    """`key=value` pairs, with values read as MMDetection's tools read them."""
+    parsed = {}
+    for option in options:
+        key, equals, text = option.partition("=")
+        if not (key and equals):
+            raise PpalError(f"--cfg-options takes key=value, not {option!r}")
+        with explained(f"cannot read the option {option}"):
+            value = DictAction._parse_iterable(text)
+        parsed[key] = text.strip("'\"") if isinstance(value, str) else value  # that parser drops a path's spaces
+    return parsed
+
+
+def nodes(value: Any) -> Iterator[dict[str, Any]]:
+    """Every dict within `value`, outermost first."""
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from nodes(item)
+
+
+def type_name(node: dict[str, Any]) -> str:
+    """The class that a config's dict builds, without its scope. Pure-Python configs hold the class itself."""
+    kind = node.get("type", "")
+    return getattr(kind, "__name__", str(kind)).rpartition(".")[2]
+
+
+def flatten(value: Any, key: str = "") -> dict[str, str]:
+    """Each setting's text under its dotted key, as `--cfg-options` would name it."""
+    if isinstance(value, list | tuple):
+        value = dict(enumerate(value)) if any(isinstance(item, dict) for item in value) else list(value)
+    if not isinstance(value, dict):
+        return {key: repr(value)}
+    return {k: v for name, item in value.items() for k, v in flatten(item, f"{key}.{name}".lstrip(".")).items()}

@@ -1,0 +1,40 @@
+"""bfloat16 for the heavy parts of a network, where the hardware has it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+
+def uses_bfloat16(precision: str, device: str) -> bool:
+    if precision != "auto":
+        return precision == "bfloat16"
+    if device == "cpu":
+        return bool(torch.cpu._is_avx512_bf16_supported())
+    return torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def _float32(values: Any) -> Any:
+    return tree_map_only(Tensor, lambda tensor: tensor.float() if tensor.is_floating_point() else tensor, values)
+
+
+def in_bfloat16(function: Callable[..., Any], device: str) -> Callable[..., Any]:
+    """`function` under autocast. It returns float32, so that losses, decoding and NMS keep their precision."""
+
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        with torch.autocast(torch.device(device).type, torch.bfloat16):
+            return _float32(function(*args, **kwargs))
+
+    return wrapped
+
+
+def in_float32(function: Callable[..., Any], device: str) -> Callable[..., Any]:
+    """`function` exempt from an autocast around it."""
+
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        with torch.autocast(torch.device(device).type, enabled=False):
+            return function(*_float32(args), **kwargs)
+
+    return wrapped

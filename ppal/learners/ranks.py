@@ -1,0 +1,73 @@
+"""The processes of a run under torchrun. Without it there is one, and every call here is plain."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from ppal.errors import PpalError
+
+T = TypeVar("T")
+
+# Waiting for another rank's selection, download or share of the pool is no fault, however long it takes.
+# A rank that dies closes its sockets, and that ends the wait at once.
+_PATIENCE = timedelta(days=7)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    index: int = 0
+    size: int = 1
+    device: str = "cpu"
+    _waiting_room: Any = None  # a gloo group: waiting in it holds no GPU, and trips no NCCL watchdog
+
+    @property
+    def leads(self) -> bool:
+        return self.index == 0
+
+    def each(self, job: Callable[[], T]) -> list[T]:
+        """Run `job` on every rank and wait for all. All get every result, or all raise the first user's error."""
+        if self.size == 1:
+            return [job()]
+        try:
+            outcome: T | PpalError = job()
+        except (PpalError, OSError) as error:
+            outcome = PpalError(str(error))
+        outcomes: list[Any] = [None] * self.size
+        dist.all_gather_object(outcomes, outcome, group=self._waiting_room)
+        for outcome in outcomes:
+            if isinstance(outcome, PpalError):
+                raise outcome
+        return outcomes
+
+    def lead(self, job: Callable[[], T]) -> T:
+        """Run `job` on the first rank alone. All ranks get its result or its error."""
+        return self.each(lambda: job() if self.leads else None)[0]  # type: ignore[return-value]
+
+
+@contextmanager
+def join() -> Iterator[Ranks]:
+    """Join the other ranks that torchrun started, if any: over NCCL with GPUs, and over gloo without."""
+    device = "cpu"
+    if torch.cuda.is_available():
+        local = int(os.environ.get("LOCAL_RANK", 0))
+        if local >= torch.cuda.device_count():
+            raise PpalError(f"this node has {torch.cuda.device_count()} GPUs, too few for local rank {local}")
+        torch.cuda.set_device(local)
+        device = f"cuda:{local}"
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Ranks(device=device)
+        return
+    try:
+        dist.init_process_group("gloo" if device == "cpu" else "nccl")
+        yield Ranks(dist.get_rank(), dist.get_world_size(), device, dist.new_group(backend="gloo", timeout=_PATIENCE))
+    except RuntimeError as error:
+        if isinstance(error, dist.DistError) or "gloo" in str(error).lower():  # gloo raises plain RuntimeErrors
+            raise PpalError("lost contact with another rank; run the same command again to resume") from error
+        raise
+    dist.destroy_process_group()

@@ -1,0 +1,1 @@
+"""The loop: train, evaluate, predict on the pool, select, label, repeat."""
