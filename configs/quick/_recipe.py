@@ -2,7 +2,7 @@
 #
 # MMEngine refuses two bases that set the same key, so these settings wait under `protocol`. Each detector's file
 # inherits from its stock config and from this file, and lays them over the stock ones in one line.
-size = 320
+size = 288
 backbone = dict(_delete_=True, type="TimmBackbone", model_name="resnet18.a1_in1k", frozen_stages=1)
 normalisation = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], bgr_to_rgb=True, pad_size_divisor=32)
 dense_model = dict(
@@ -48,7 +48,7 @@ protocol = dict(
             ]
         ),
     ),
-    train_cfg=dict(max_epochs=8),
+    train_cfg=dict(max_epochs=6),
     optim_wrapper=dict(
         _delete_=True,
         type="OptimWrapper",

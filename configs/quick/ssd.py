@@ -17,7 +17,7 @@ model = dict(
             strides=[8, 16, 32, 64, 128],
             ratios=[[2], [2, 3], [2, 3], [2, 3], [2]],
             min_sizes=[14, 32, 64, 128, 224],
-            max_sizes=[32, 64, 128, 224, 320],
+            max_sizes=[32, 64, 128, 224, 288],
         ),
     ),
     test_cfg=dict(nms_pre=300, max_per_img=100),

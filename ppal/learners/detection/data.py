@@ -46,12 +46,8 @@ class LabelledImages(BaseDetDataset):
             return super().prepare_data(idx)
 
 
-def training_set(config: Config, labelled: Dataset, flip: bool) -> tuple[Any, Ints]:
+def training_set(config: Config, labelled: Dataset) -> tuple[Any, Ints]:
     """The config's training set, wrappers such as mosaic included, over our images. Also, which items are landscape."""
-    root = deepcopy(config.train_dataloader.dataset)
-    for node in nodes(root):
-        if type_name(node) == "RandomFlip" and not flip:
-            node.update(prob=0.0, direction="horizontal")
 
     def build(node: dict[str, Any]) -> Any:
         if "datasets" in node:  # the parts of a concatenation, such as VOC 07 and 12, are one set by now
@@ -60,7 +56,7 @@ def training_set(config: Config, labelled: Dataset, flip: bool) -> tuple[Any, In
             return DATASETS.build({**node, "dataset": build(node["dataset"])})
         return LabelledImages(labelled, node["pipeline"])
 
-    dataset = build(root)
+    dataset = build(deepcopy(config.train_dataloader.dataset))
     sizes = (dataset.get_data_info(index) for index in range(len(dataset)))
     return dataset, np.array([size["width"] >= size["height"] for size in sizes], np.int64)
 

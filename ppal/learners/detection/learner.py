@@ -27,6 +27,7 @@ from ppal.learners.detection import metrics
 from ppal.learners.detection.data import UnlabelledImages, training_set
 from ppal.learners.detection.difficulty import matched_difficulty
 from ppal.learners.detection.hooks import ClassDifficultyHook
+from ppal.learners.detection.recipes import without_flips
 from ppal.learners.detection.tables import batch_table
 from ppal.learners.detection.taps import BoxTap, choose_box_tap, choose_positive_tap
 from ppal.learners.engine import runner
@@ -58,7 +59,8 @@ class DetectionLearner:
         ranks: Ranks,
         progress: Progress,
     ) -> None:
-        self._config, self._settings, self._classes = config, settings, classes
+        self._config = config if settings.flip else without_flips(config)
+        self._settings, self._classes = settings, classes
         self._ranks, self._progress = ranks, progress
         self._bfloat16 = uses_bfloat16(settings.precision, ranks.device)
         self._loading = config.get("val_dataloader") or config.get("test_dataloader") or {}
@@ -85,7 +87,7 @@ class DetectionLearner:
         with explained("the config cannot be trained"):
             share_of_batch(self._config.train_dataloader.batch_size, self._ranks)
             runner.check_schedule(self._config, self._model)
-            training_set(self._config, sample, self._settings.flip)[0][0]
+            training_set(self._config, sample)[0][0]
         if self._config.get("load_from"):
             read_checkpoint(self._config.load_from)
         else:
@@ -101,7 +103,7 @@ class DetectionLearner:
         configured = any(type_name(hook) == "ClassDifficultyHook" for hook in self._config.get("custom_hooks") or [])
         runner.train(
             model,
-            *training_set(self._config, labelled, self._settings.flip),
+            *training_set(self._config, labelled),
             config=self._config,
             settings=self._settings,
             folder=folder,

@@ -1,6 +1,7 @@
 """From a config, a detector and options to the one config that a run uses."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 from mmdet.registry import DATASETS
@@ -26,7 +27,8 @@ def compose(config: str | None, detector: str | None, options: Mapping[str, Any]
             result = _swap_detector(own, detector) if detector else own
         result.merge_from_dict(dict(options))
     import_custom(result)
-    result.pop("protocol", None)
+    for key in [key for key in result if key.endswith("protocol")]:  # already laid over the stock settings
+        result.pop(key)
     result.setdefault("default_scope", "mmdet")
     for key in ("model", "train_dataloader", "train_cfg", "optim_wrapper"):
         if not result.get(key):
@@ -58,6 +60,17 @@ def _drop_masks(config: Config) -> None:
         roi_head.pop(key, None)
     for node in nodes(config.train_dataloader):
         node.update({key: False for key in ("with_mask", "with_seg") if node.get(key)})
+
+
+def without_flips(config: Config) -> Config:
+    """A copy that mirrors no image, in any pipeline: hooks may hold pipelines of their own."""
+    config = deepcopy(config)
+    for node in nodes(list(config.values())):
+        if type_name(node) == "RandomFlip":
+            node.update(prob=0.0, direction="horizontal")
+        elif type_name(node) in ("MixUp", "CachedMixUp"):
+            node["flip_ratio"] = 1.0  # it flips when a uniform draw exceeds this
+    return config
 
 
 def fit_classes(config: Config, classes: tuple[str, ...], count_is_stated: bool) -> None:

@@ -59,10 +59,10 @@ def batch_table(
 
 
 def _pooled(maps: Tensor, samples: list[DetDataSample]) -> Tensor:
-    """(B, D): the mean of (B, D, H, W) maps over each image, without the batch's padding."""
+    """(B, D): the mean of (B, D, H, W) maps over each image, without its padding."""
     means = []
     for one, sample in zip(maps, samples, strict=True):
-        sides = zip(one.shape[1:], sample.img_shape, sample.batch_input_shape, strict=False)
-        height, width = (-(-cells * used // padded) for cells, used, padded in sides)
+        used = np.multiply(sample.ori_shape[:2], sample.scale_factor[::-1]).round() / sample.batch_input_shape
+        height, width = np.ceil(used * one.shape[1:] - 1e-6).astype(int)
         means.append(one[:, :height, :width].float().mean((1, 2)))
     return torch.stack(means)

@@ -1,0 +1,2 @@
+_base_ = ["mmdet::atss/atss_r50_fpn_1x_coco.py", "_protocol.py"]
+globals().update(_base_.protocol, recipe="coco/atss")

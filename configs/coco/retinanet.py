@@ -1,0 +1,2 @@
+_base_ = ["mmdet::retinanet/retinanet_r50_fpn_1x_coco.py", "_protocol.py"]
+globals().update(_base_.protocol, recipe="coco/retinanet")

@@ -1,0 +1,2 @@
+_base_ = ["../coco/atss.py", "_protocol.py"]
+globals().update(_base_.voc_protocol, recipe="voc/atss")

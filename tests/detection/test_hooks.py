@@ -1,0 +1,39 @@
+"""The hooks in a plain MMEngine Runner, with MMDetection's own data set and loops."""
+
+import pickle
+
+import torch
+
+import ppal.learners.detection  # noqa: F401
+
+# isort: split
+from mmengine.config import Config
+from mmengine.runner import Runner
+
+from tests.support import results_of
+
+
+def test_a_runs_config_and_model_work_in_stock_mmdetection(finished, scenes, tmp_path):
+    config = Config.fromfile(finished / "config.py")
+    annotations = str(scenes / "annotations/instances_val.json")
+    config.test_dataloader = config.val_dataloader
+    config.test_dataloader.dataset.update(
+        data_root="",
+        ann_file=annotations,
+        data_prefix=dict(img=str(scenes / "val")),
+        metainfo=dict(classes=tuple("0123456789")),
+    )
+    config.test_evaluator = [
+        dict(type="CocoMetric"),
+        dict(type="DumpDetResults", out_file_path=str(tmp_path / "boxes.pkl")),
+    ]
+    config.test_dataloader.dataset.pipeline.insert(2, dict(type="LoadAnnotations"))
+    config.update(work_dir=str(tmp_path), load_from=str(finished / "round-2/model.pth"))
+    config.custom_hooks = [dict(type="BoxColumnsHook")]
+    metrics = Runner.from_cfg(config).test()
+    ours = results_of(finished)["rounds"][2]["metrics"]["AP50"]
+    assert ours > 0.02 and abs(metrics["coco/bbox_mAP_50"] - ours) < 0.01  # ours may have run in bfloat16
+
+    boxes = pickle.loads((tmp_path / "boxes.pkl").read_bytes())[0]["pred_instances"]
+    assert len(boxes["labels"]) > 0 and boxes["features"].shape == (len(boxes["labels"]), 64)
+    assert (boxes["probs"][torch.arange(len(boxes["labels"])), boxes["labels"]] >= boxes["scores"]).all()
