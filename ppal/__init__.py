@@ -11,6 +11,7 @@ from ppal.errors import PpalError
 if TYPE_CHECKING:
     from ppal.predictions import Predictions as Predictions
     from ppal.strategies import Context as Context
+    from ppal.strategies import InstanceScorer as InstanceScorer
     from ppal.strategies import Needs as Needs
     from ppal.strategies import Picks as Picks
     from ppal.strategies import Scorer as Scorer
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
     from ppal.strategies import register as register
     from ppal.strategies import select as select
 
-_STRATEGY_NAMES = "Context Needs Picks Scorer Selection Selector Strategy ccms_similarity register select"
+_STRATEGY_NAMES = (
+    "Context InstanceScorer Needs Picks Scorer Selection Selector Strategy ccms_similarity register select"
+)
 _HOMES = {"Predictions": "ppal.predictions"} | dict.fromkeys(_STRATEGY_NAMES.split(), "ppal.strategies")
 
 __all__ = ["PpalError"]

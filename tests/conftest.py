@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 
-from ppal.datasets.digits import write_digit_scenes
+from ppal.datasets.digits import write_digit_folders, write_digit_scenes
 from tests.support import ROOT, TINY, ppal_cli, results_of
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -29,4 +29,11 @@ def finished(scenes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished")
     assert ppal_cli("run", TINY, "--data", scenes, "--work-dir", folder).code == 0
     assert all(score["dcus"] > 0 for score in results_of(folder)["rounds"][0]["scores"]), "the model detects nothing"
+    return folder
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("digits")
+    write_digit_folders(folder, train=120)
     return folder

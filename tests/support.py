@@ -13,6 +13,7 @@ from ppal.cli import main
 
 ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "tiny.py"
+TINY_CLASSIFIER = ROOT / "tests" / "tiny_classifier.py"
 
 
 def ppal_cli(*arguments):
@@ -53,8 +54,11 @@ def random_pool(seed=0, images=40, classes=4, most=6, width=8, **replaced):
         probs=probs,
         boxes=np.hstack([corners, corners + 10]),
         features=rng.normal(size=(total, width)).astype(np.float32),
-        image_columns={"pyramid": rng.normal(size=(len(counts), 3, width))},
     )
+    opinions = rng.dirichlet(np.ones(classes + 1), (total, 3))
+    columns["instance_columns"] = {"member_probs": opinions, "dropout_probs": opinions}
+    per_image = dict(pyramid=rng.normal(size=(len(counts), 3, width)), predicted_loss=rng.normal(size=len(counts)))
+    replaced["image_columns"] = per_image | dict(novelty=rng.random(len(counts))) | replaced.get("image_columns", {})
     return ppal.Predictions(**columns | replaced, num_classes=classes)
 
 
@@ -65,3 +69,17 @@ def table_of(images, classes=3):
     return ppal.Predictions(
         range(len(images)), [*map(len, images)], labels, scores, features=features, num_classes=classes
     )
+
+
+def classified(probs, features=None, **more):
+    """A classifier's table."""
+    probs = np.asarray(probs)
+    columns = range(len(probs)), [1] * len(probs), probs.argmax(1), probs.max(1), probs
+    return ppal.Predictions(*columns, features=features, num_classes=probs.shape[1], probs_kind="softmax", **more)
+
+
+def scores_by_image(pool, name, **arguments):
+    picked = ppal.select(pool, len(pool), name, **arguments)
+    assert list(picked.scores[name]) == sorted(picked.scores[name], reverse=True)
+    by_id = dict(zip(picked.image_ids, picked.scores[name], strict=True))
+    return [by_id[image] for image in pool.image_ids]

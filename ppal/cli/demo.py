@@ -1,21 +1,32 @@
 """`ppal demo`."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 
-def demo(work_dir: Annotated[Path, Option(help="Where the scenes and the run go.")] = Path("work_dirs/demo")) -> None:
-    """A real PPAL run on generated scenes of handwritten digits. Needs no network and no GPU."""
+class Task(StrEnum):
+    detection = "detection"
+    classification = "classification"
+
+
+def demo(
+    task: Task = Task.detection,
+    work_dir: Annotated[Path | None, Option(help="Where the images and the run go. Default: under work_dirs/.")] = None,
+) -> None:
+    """A real PPAL run on handwritten digits. Needs no network and no GPU."""
     from ppal.cli.console import Bars, console
-    from ppal.datasets.digits import write_digit_scenes
+    from ppal.datasets.digits import write_digit_folders, write_digit_scenes
     from ppal.loop import experiment
     from ppal.report import pictures, tables
 
-    console.print("Drawing scenes of handwritten digits, in which 6 to 9 are rare.")
-    write_digit_scenes(work_dir / "scenes")
-    outcome = experiment.run("ppal::quick/demo.py", None, {"al.data": str(work_dir / "scenes")}, work_dir, Bars())
+    write, name = (write_digit_scenes, "demo") if task == Task.detection else (write_digit_folders, "demo-classifier")
+    work_dir = work_dir or Path("work_dirs", name)
+    console.print("Drawing handwritten digits, of which 6 to 9 are rare.")
+    write(work_dir / "images")
+    outcome = experiment.run(f"ppal::quick/{name}.py", None, {"al.data": str(work_dir / "images")}, work_dir, Bars())
     curve, picks = work_dir / "learning-curve.png", work_dir / "picks.png"
     pictures.save_learning_curve(outcome.results, curve)
     pictures.save_picks(outcome.results, outcome.labelled, picks)

@@ -9,13 +9,18 @@ from typer import Argument, Option
 
 def run(
     config: Annotated[str | None, Argument(help="An MMEngine config. Without one, a quick CPU recipe is used.")] = None,
-    data: Annotated[str | None, Option(metavar="PATH", help="COCO, VOC or YOLO data: a folder or a file.")] = None,
+    data: Annotated[str | None, Option(metavar="PATH", help="COCO, VOC, YOLO, class folders or a CSV.")] = None,
     val_data: Annotated[
         str | None, Option(metavar="PATH", help="Default: the data's own split, or a hold-out.")
     ] = None,
     detector: Annotated[
         str | None, Option(help="faster-rcnn, retinanet, ssd, fcos, atss (default), ddod, or an MMDetection config.")
     ] = None,
+    model: Annotated[str | None, Option(help="For classification: a timm model. Default: resnet18.a1_in1k.")] = None,
+    frozen: Annotated[bool, Option("--frozen", help="For classification: train a head on cached embeddings.")] = False,
+    semi_supervised: Annotated[
+        bool, Option("--semi-supervised", help="For classification: learn from the pool too.")
+    ] = False,
     strategy: Annotated[str | None, Option(help="See `ppal strategies`. Default: ppal.")] = None,
     initial: Annotated[str | None, Option(help="First labels: 100, 10% (default), 500boxes, or a COCO JSON.")] = None,
     budget: Annotated[str | None, Option(help="Labels a query: 100, 5% (default) or 500boxes.")] = None,
@@ -37,7 +42,11 @@ def run(
     flags = {"data": data, "val_data": val_data, "strategy": strategy, "initial": initial, "budget": budget}
     more = {"rounds": rounds, "seed": seed, "flip": flip, "warm_start": warm_start, "checkpoint": checkpoint}
     given = {f"al.{name}": value for name, value in {**flags, **more, "target": target}.items() if value is not None}
-    outcome = experiment.run(config, detector, parse_options(cfg_options or []) | given, work_dir, Bars())
+    given |= {"model.backbone": model} if model else {}
+    given |= {"model.frozen": True} if frozen else {}
+    options: dict[str, object] = {"al.addons.semi-supervised": {}} if semi_supervised else {}
+    options |= parse_options(cfg_options or []) | given
+    outcome = experiment.run(config, detector, options, work_dir, Bars())
     console.print(rounds_table(outcome.results))
     console.print(f"Results, with every pick and its scores: {outcome.folder / 'results.json'}", soft_wrap=True)
 

@@ -16,16 +16,17 @@ def strategies(as_json: Annotated[bool, Option("--json", help="Print {name: [tas
     from ppal.learners import TASK_COLUMNS
     from ppal.strategies import create, names
 
-    table = Table("name", "stage", "tasks", "picks by", box=box.SIMPLE_HEAD)
+    table = Table("name", "stage", *TASK_COLUMNS, "picks by", box=box.SIMPLE_HEAD)
     served = {}
     for name in names():
         stages = create(name).stages
         needed = {column for stage in stages.values() for column in stage.needs.columns}
         served[name] = [task for task, columns in TASK_COLUMNS.items() if needed <= columns]
-        summary = "+".join(stage.name for stage in stages.values())
+        role, summary = "chain", "+".join(stage.name for stage in stages.values())
         if len(stages) == 1:
-            summary = (getdoc(next(iter(stages.values()))) or "").partition("\n")[0]
-        table.add_row(name, "+".join(stages), ", ".join(served[name]), summary)
+            ((role, stage),) = stages.items()
+            summary = (getdoc(stage) or "").partition("\n")[0]
+        table.add_row(name, role, *("yes" if task in served[name] else "-" for task in TASK_COLUMNS), summary)
     if as_json:
         print(json.dumps(served))
     else:

@@ -14,6 +14,8 @@ _SLACK = 1.5  # pixels past the frame that rounding and one-based corners explai
 def assemble(part: Part) -> tuple[Dataset, list[Problem]]:
     """Check each image's file, then put its boxes in pixels, the right way round and inside the frame."""
     problems = list(part.problems)
+    if part.packed is not None:
+        return part.packed, problems
     records = sorted(part.records, key=lambda record: record.name)
     headers = np.array([_header(record, problems) for record in records], np.int64).reshape(-1, 3)
     images = Images([r.name for r in records], [r.path for r in records], headers[:, :2], headers[:, 2])
@@ -41,7 +43,8 @@ def assemble(part: Part) -> tuple[Dataset, list[Problem]]:
     areas = np.array([box.area for box in boxes], np.float64)
     areas = np.where(areas > 0, areas, box_areas)
     counts = np.bincount(image_of[kept], minlength=len(records))
-    return Dataset(images, classes, counts, labels[kept], corners[kept], ignored[kept], areas[kept]), problems
+    columns = labels[kept], corners[kept], ignored[kept], areas[kept]
+    return Dataset(images, classes, counts, *columns, part.task), problems
 
 
 def _header(record: Record, problems: list[Problem]) -> tuple[int, int, int]:

@@ -3,10 +3,11 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
-from ppal.arrays import Bools, Floats, Ints, instances_of, spans
+from ppal.arrays import Array, Bools, Floats, Ints, instances_of, spans
 
 
 @dataclass(frozen=True)
@@ -17,13 +18,22 @@ class Images:
     paths: list[str]
     sizes: Ints  # (N, 2) width and height, after EXIF rotation
     digests: Ints  # (N,) checksums, to notice a replaced file
+    pixels: Array | None = (
+        None  # (N, H, W) or (N, H, W, 3), for sets that pack their images; `paths` then name no files
+    )
 
     def __len__(self) -> int:
         return len(self.names)
 
     def take(self, rows: Ints) -> "Images":
         at = rows.tolist()
-        return Images([self.names[i] for i in at], [self.paths[i] for i in at], self.sizes[rows], self.digests[rows])
+        names, paths = [self.names[i] for i in at], [self.paths[i] for i in at]
+        return Images(
+            names, paths, self.sizes[rows], self.digests[rows], None if self.pixels is None else self.pixels[rows]
+        )
+
+    def content(self, row: int) -> bytes:
+        return Path(self.paths[row]).read_bytes() if self.pixels is None else self.pixels[row].tobytes()
 
     def named(self, names: Sequence[str]) -> Ints:
         """The rows of `names`."""
@@ -33,7 +43,10 @@ class Images:
 
 @dataclass(frozen=True)
 class Dataset:
-    """N images with M boxes in all, in image order. An image with no box is confirmed to be empty."""
+    """N images with M boxes in all, in image order. An image with no box is confirmed to be empty.
+
+    For classification, each image has one box, which is the whole image.
+    """
 
     images: Images
     classes: tuple[str, ...]
@@ -42,6 +55,7 @@ class Dataset:
     boxes: Floats  # (M, 4) x1, y1, x2, y2 in pixels
     ignored: Bools  # (M,) COCO's iscrowd or VOC's difficult: neither learned from nor scored
     areas: Floats  # (M,) for COCO's size ranges
+    task: str = "detection"
 
     @classmethod
     def concat(cls, parts: Sequence["Dataset"]) -> "Dataset":
@@ -51,17 +65,21 @@ class Dataset:
             [path for part in parts for path in part.images.paths],
             np.concatenate([part.images.sizes for part in parts]),
             np.concatenate([part.images.digests for part in parts]),
+            None
+            if parts[0].images.pixels is None
+            else np.concatenate([np.asarray(part.images.pixels) for part in parts]),
         )
-        columns = ("counts", "labels", "boxes", "ignored", "areas")
-        return cls(images, parts[0].classes, *(np.concatenate([getattr(p, name) for p in parts]) for name in columns))
+        names = "counts", "labels", "boxes", "ignored", "areas"
+        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return cls(images, parts[0].classes, task=parts[0].task, **columns)
 
     def __len__(self) -> int:
         return len(self.images)
 
     def take(self, rows: Ints) -> "Dataset":
         at = instances_of(self.counts, rows)
-        columns = (column[at] for column in (self.labels, self.boxes, self.ignored, self.areas))
-        return Dataset(self.images.take(rows), self.classes, self.counts[rows], *columns)
+        columns = self.labels[at], self.boxes[at], self.ignored[at], self.areas[at]
+        return Dataset(self.images.take(rows), self.classes, self.counts[rows], *columns, self.task)
 
     def with_classes(self, classes: tuple[str, ...]) -> "Dataset":
         """The same labels, numbered by a class list that holds all of this set's names."""

@@ -1,4 +1,4 @@
-"""A small detection set made from scikit-learn's handwritten digits, for the demo.
+"""Small data sets made from scikit-learn's handwritten digits, for the demo.
 
 The digits are the UCI set of E. Alpaydin and C. Kaynak. Training and evaluation scenes use different samples.
 """
@@ -27,23 +27,44 @@ def write_digit_scenes(folder: Path, train: int = 800, val: int = 160, seed: int
     held_out = np.arange(len(digits.target)) % 4 == 0
     for split, count, usable, shares in (("train", train, ~held_out, _SHARES), ("val", val, held_out, None)):
         glyphs = [digits.images[usable & (digits.target == digit)] / 16 for digit in range(10)]
-        images, annotations = [], []
+        images = []
+        annotations: list[dict[str, object]] = []
         for image_id in range(count):
             labels = rng.choice(10, rng.integers(1, 6), p=shares).tolist()
             scene, boxes = _scene([rng.choice(glyphs[label]) for label in labels], rng)
             name = f"{split}-{image_id:04d}.png"
-            path, encoded = folder / split / name, io.BytesIO()
-            scene.save(encoded, "png", compress_level=1)
-            if not path.is_file() or path.read_bytes() != encoded.getvalue():
-                write_bytes(path, encoded.getvalue())
+            _save(scene, folder / split / name)
             images.append({"id": image_id, "file_name": name, "width": WIDTH, "height": HEIGHT})
             for label, box in zip(labels, boxes, strict=True):
-                annotations.append(
-                    {"id": len(annotations) + 1, "image_id": image_id, "category_id": label, "bbox": box}
-                )
+                ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": label}
+                annotations.append(ids | {"bbox": box, "area": box[2] * box[3], "iscrowd": 0})
         categories = [{"id": digit, "name": str(digit)} for digit in range(10)]
         content = {"images": images, "annotations": annotations, "categories": categories}
         write_bytes(folder / f"annotations/instances_{split}.json", json.dumps(content).encode())
+
+
+def write_digit_folders(folder: Path, train: int = 600, seed: int = 0) -> None:
+    """Write class folders of single digits. The higher ones are rare in the pool, as in the scenes."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    held_out = np.arange(len(digits.target)) % 4 == 0
+    chances = _SHARES[digits.target] * ~held_out
+    pool = np.random.default_rng(seed).choice(len(chances), train, replace=False, p=chances / chances.sum())
+    for split, rows in (("train", pool), ("val", np.flatnonzero(held_out))):
+        for row in rows:
+            glyph = Image.fromarray((digits.images[row] / 16 * 255).astype(np.uint8))
+            _save(
+                glyph.resize((_CELL, _CELL), Image.Resampling.BICUBIC),
+                folder / f"{split}/{digits.target[row]}/{row:04d}.png",
+            )
+
+
+def _save(image: Image.Image, path: Path) -> None:
+    encoded = io.BytesIO()
+    image.save(encoded, "png", compress_level=1)
+    if not path.is_file() or path.read_bytes() != encoded.getvalue():
+        write_bytes(path, encoded.getvalue())
 
 
 def _scene(glyphs: list[Array], rng: np.random.Generator) -> tuple[Image.Image, list[list[int]]]:

@@ -4,14 +4,14 @@ import os
 import re
 from pathlib import Path
 
+from ppal.datasets.classes import read_class_folders, read_csv, read_tiny_imagenet_val
 from ppal.datasets.coco import read_coco
-from ppal.datasets.images import files_in
-from ppal.datasets.records import Part, read_bytes
+from ppal.datasets.images import SUFFIXES, files_in
+from ppal.datasets.packed import read_packed
+from ppal.datasets.records import Part, read_bytes, split_of
 from ppal.datasets.voc import read_voc
 from ppal.datasets.yolo import read_names, read_yaml, read_yolo
 from ppal.errors import PpalError, some
-
-_SPLIT_NAMES = {"trainval": "trainval", "train(ing)?": "train", "val(id|idation)?": "val", "test(ing)?": "test"}
 
 
 def read(path: Path) -> list[Part]:
@@ -20,29 +20,28 @@ def read(path: Path) -> list[Part]:
     if not path.exists():
         raise PpalError(f"{given}: no such file or folder")
     if path.is_dir():
-        for layout in (_yolo_yaml, _voc_devkit, _voc_root, _coco, _yolo_names, _voc_folders, _coco_deeper):
+        detection = _yolo_yaml, _voc_devkit, _voc_root, _coco, _yolo_names, _voc_folders, _coco_deeper
+        for layout in (read_packed, _tiny_imagenet, *detection, _class_folders, _tables):
             if parts := layout(path):
                 return parts
     elif path.suffix.lower() == ".json":
         return [read_coco(path, "train")]
     elif path.suffix.lower() in (".yaml", ".yml"):
         return read_yaml(path)
+    elif path.suffix.lower() in (".csv", ".tsv"):
+        return read_csv(path)
+    elif path.suffix.lower() in (".gz", ".tgz", ".tar", ".zip"):
+        raise PpalError(f"{given}: unpack the archive first")
     elif path.parent.parent.name == "ImageSets":
         return [read_voc(path.parents[2] / "Annotations", "train", path)]
-    raise PpalError(f"{given}: found no COCO, VOC or YOLO annotations (instances JSON, XML files, data.yaml)")
-
-
-def _split_of(*names: str) -> str | None:
-    """The split that the first telling name, such as `instances_val2017`, stands for."""
-    words = [word for name in names for word in re.findall("[a-z]+", name.lower())]
-    return next((split for word in words for form, split in _SPLIT_NAMES.items() if re.fullmatch(form, word)), None)
+    raise PpalError(f"{given}: found no labels: no COCO, VOC or YOLO files, no class folders, and no CSV")
 
 
 def _by_split(root: Path, sources: list[Path]) -> dict[str, Path]:
     """Files or folders by the split that their names tell. A single source is the training set, whatever its name."""
     if len(sources) == 1:
         return {"train": sources[0]}
-    splits = [_split_of(*reversed(source.relative_to(root).parts)) for source in sources]
+    splits = [split_of(*reversed(source.relative_to(root).parts)) for source in sources]
     if None in splits or len(set(splits)) < len(splits):
         listed = some(source.relative_to(root) for source in sources)
         raise PpalError(f"{root}: cannot tell the splits of {listed}; name one with --data and one with --val-data")
@@ -63,11 +62,11 @@ def _yolo_yaml(root: Path) -> list[Part]:
 
 def _yolo_names(root: Path) -> list[Part]:
     files = [*files_in(root, (".names",)), *root.glob("classes.txt"), *root.glob("labels/classes.txt")]
-    if not files:
+    if not files or not any(path not in files for path in files_in(root, (".txt",), deep=True)):
         return []
     lists = [path for path in files_in(root, (".txt",)) if re.fullmatch("train|val|valid|test", path.stem.lower())]
     top = root / "images" if (root / "images").is_dir() else root
-    sources = lists or [folder for folder in _folders(top) if _split_of(folder.name)] or [top]
+    sources = lists or [folder for folder in _folders(top) if split_of(folder.name)] or [top]
     return [read_yolo(source, split, read_names(files[0])) for split, source in _by_split(root, sources).items()]
 
 
@@ -85,7 +84,7 @@ def _voc_root(root: Path) -> list[Part]:
     folder = root / "Annotations"
     if not files_in(folder, (".xml",)):
         return []
-    lists = {split: root / f"ImageSets/Main/{split}.txt" for split in _SPLIT_NAMES.values()}
+    lists = {split: root / f"ImageSets/Main/{split}.txt" for split in ("trainval", "train", "val", "test")}
     lists = {split: path for split, path in lists.items() if path.is_file() and path.stat().st_size}
     for splits in (("trainval", "test"), ("train", "val", "test"), ("trainval",)):
         if set(splits[: 2 if splits[0] == "trainval" else 1]) <= lists.keys():
@@ -94,7 +93,7 @@ def _voc_root(root: Path) -> list[Part]:
 
 
 def _voc_folders(root: Path) -> list[Part]:
-    splits = [folder for folder in _folders(root) if _split_of(folder.name)]
+    splits = [folder for folder in _folders(root) if split_of(folder.name)]
     for places in ([root], _folders(root), [inner for folder in splits for inner in _folders(folder)]):
         if sources := [place for place in places if files_in(place, (".xml",))]:
             return [read_voc(source, split) for split, source in _by_split(root, sources).items()]
@@ -103,7 +102,7 @@ def _voc_folders(root: Path) -> list[Part]:
 
 def _coco(root: Path) -> list[Part]:
     """JSON files in `annotations/`, in a folder for each split, or at the top."""
-    splits = [folder for folder in _folders(root) if _split_of(folder.name)]
+    splits = [folder for folder in _folders(root) if split_of(folder.name)]
     for places in ([root / "annotations"], splits, [root]):
         files = [path for place in places for path in files_in(place, (".json",))]
         files = [path for path in files if path.name.startswith("instances")] or files
@@ -115,3 +114,34 @@ def _coco(root: Path) -> list[Part]:
 def _coco_deeper(root: Path) -> list[Part]:
     files = sorted([*root.glob("*/instances*.json"), *root.glob("*/*/instances*.json")])
     return [read_coco(path, split) for split, path in _by_split(root, files).items()]
+
+
+def _tiny_imagenet(root: Path) -> list[Part]:
+    listing = root / "val/val_annotations.txt"
+    if not listing.is_file():
+        return []
+    classes = [folder for folder in _folders(root / "val") if folder.name != "images"]  # users often sort it into these
+    val = read_class_folders(root / "val", "val", classes) if classes else read_tiny_imagenet_val(listing)
+    return [read_class_folders(root / "train", "train", _folders(root / "train")), val]
+
+
+def _class_folders(root: Path) -> list[Part]:
+    """A folder for each class, at the top or within a folder for each split."""
+
+    def classes(folder: Path) -> list[Path]:
+        inner = [path for path in _folders(folder) if files_in(path, SUFFIXES, deep=True)]
+        return (
+            [] if any(path.name.lower() in ("images", "jpegimages") for path in inner) else inner
+        )  # as in images/ and masks/
+
+    splits = [folder for folder in _folders(root) if split_of(folder.name) and classes(folder)]
+    sources = _by_split(root, splits or [root])
+    names = [folder.name for folder in classes(sources.get("train", root))]
+    if len(names) < 2 or all(map(split_of, names)):
+        return []
+    return [read_class_folders(source, split, classes(source)) for split, source in sources.items()]
+
+
+def _tables(root: Path) -> list[Part]:
+    files = files_in(root, (".csv", ".tsv"))
+    return [part for split, path in _by_split(root, files).items() for part in read_csv(path, split)]

@@ -1,13 +1,17 @@
 """What readers find in annotation files, before it is checked."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from ppal.datasets.dataset import Dataset
 from ppal.errors import PpalError
 
 MAX_FILE_BYTES = 2 * 2**30
+
+_SPLIT_NAMES = {"trainval": "trainval", "train(ing)?": "train", "val(id|idation)?": "val", "test(ing)?": "test"}
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,14 @@ class Part:
     classes: list[str]
     records: list[Record]
     problems: list[Problem] = field(default_factory=list)
+    task: str = "detection"
+    packed: Dataset | None = None  # in place of records, from a set that has no image files to check
+
+
+def split_of(*names: str) -> str | None:
+    """The split that the first telling name, such as `instances_val2017`, stands for."""
+    words = [word for name in names for word in re.findall("[a-z]+", name.lower())]
+    return next((split for word in words for form, split in _SPLIT_NAMES.items() if re.fullmatch(form, word)), None)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -62,13 +74,16 @@ def read_bytes(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that hold anything, stripped, with their numbers."""
+def read_text(path: Path) -> str:
     try:
-        lines = read_bytes(path).decode("utf-8-sig").splitlines()
+        return read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise PpalError(f"{path}: not UTF-8 text; save it as UTF-8") from error
-    return [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines that hold anything, stripped, with their numbers."""
+    return [(number, line.strip()) for number, line in enumerate(read_text(path).splitlines(), 1) if line.strip()]
 
 
 def number(value: object, what: str) -> float:

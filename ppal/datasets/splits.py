@@ -33,7 +33,7 @@ class Data:
             raise PpalError(f"{fatal[0]}{more}")
         for name, part in (("training", self.train), ("evaluation", self.val)):
             if part.ignored.all():
-                raise PpalError(f"the {name} data ({len(part)} images) holds no boxes")
+                raise PpalError(f"the {name} data ({len(part)} images) holds no labels")
 
 
 def load(data: Path, val_data: Path | None = None, holdout: float | None = None) -> Data:
@@ -56,6 +56,8 @@ def load(data: Path, val_data: Path | None = None, holdout: float | None = None)
             raise PpalError(f"{data}: found no training split")
         train, val = val, []
 
+    if len({part.task for part in (*train, *val)}) > 1:
+        raise PpalError(f"{data} is for {train[0].task}, but {val_data} is for {val[0].task}")
     trained = [name for part in train for name in part.classes]
     extra = sorted({name for part in val for name in part.classes} - set(trained))
     if extra and trained and not any(name in trained for part in val for name in part.classes):
@@ -63,6 +65,8 @@ def load(data: Path, val_data: Path | None = None, holdout: float | None = None)
     if extra and trained:
         problems.append(Problem(str(val_data or data), "", f"only the evaluation data has the classes {some(extra)}"))
     classes = tuple(dict.fromkeys([*trained, *extra]))
+    if all(list(part.classes) == sorted(part.classes) for part in train):  # as in formats that list no classes
+        classes = tuple(sorted(classes))
 
     pool = _join(train, classes, problems)
     held_out = _join(val, classes, problems) if val else None
@@ -132,16 +136,16 @@ def _join(parts: list[Dataset], classes: tuple[str, ...], problems: list[Problem
 
 def _without(pool: Dataset, val: Dataset, problems: list[Problem]) -> Dataset:
     """The pool less the evaluation images and exact copies of them, which would inflate the score."""
-    twins: dict[int, list[str]] = {}
-    for digest, path in zip(val.images.digests.tolist(), val.images.paths, strict=True):
-        twins.setdefault(digest, []).append(path)
+    twins: dict[int, list[int]] = {}
+    for row, digest in enumerate(val.images.digests.tolist()):
+        twins.setdefault(digest, []).append(row)
     twins.pop(0, None)  # unreadable files
     keep = np.ones(len(pool), bool)
-    for row in np.flatnonzero(np.isin(pool.images.digests, list(twins))):
-        path = pool.images.paths[row]
+    for row in np.flatnonzero(np.isin(pool.images.digests, list(twins))).tolist():
         for twin in twins[pool.images.digests[row]]:
-            if Path(twin).read_bytes() == Path(path).read_bytes():
-                problems.append(Problem(path, "", f"the same as the evaluation image {twin}; left out of the pool"))
+            if val.images.content(twin) == pool.images.content(row):
+                message = f"the same as the evaluation image {val.images.paths[twin]}; left out of the pool"
+                problems.append(Problem(pool.images.paths[row], "", message))
                 keep[row] = False
                 break
     return pool.take(np.flatnonzero(keep))

@@ -3,24 +3,35 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from ppal.arrays import Floats
 from ppal.datasets import Dataset, Images
 from ppal.predictions import Predictions
+from ppal.sections import Section
 
+MODEL_FILE = "model.pth"
+SNAPSHOT_FILE = "snapshot.pth"
+
+_COMMON = frozenset({"labels", "scores", "probs", "softmax", "features", "embedding", "pyramid", "predicted_loss"})
 TASK_COLUMNS = {
-    "detection": frozenset({"labels", "scores", "probs", "softmax", "boxes", "features", "embedding", "pyramid"}),
+    "detection": _COMMON | {"boxes"},
+    "classification": _COMMON | {"dropout_probs", "novelty"},
 }
 """The columns that each task's learner can supply. One model may lack some."""
 
+COLUMN_SOURCES = {
+    "probs": "class probabilities, from a head with an exact tap",
+    "dropout_probs": "dropout passes, from a classifier with model.dropout above 0",
+    "novelty": "VAAL's discriminator, which is trained beside a classifier",
+}
+"""What it takes to have a column, for the error that one is missing."""
 
-class Scoring(BaseModel):
+
+class Scoring(Section):
     """How the detections that a scorer reads differ from those that are evaluated. None keeps the model's own."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     nms_pre: PositiveInt | None = None
     nms_iou: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -29,10 +40,8 @@ class Scoring(BaseModel):
     max_aspect: Annotated[float, Field(gt=1)] | None = None
 
 
-class LearnerSettings(BaseModel):
+class LearnerSettings(Section):
     """The part of a config's `al` section that a learner reads. `docs/running.md` describes each setting."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     seed: NonNegativeInt = 0
     flip: bool = True
@@ -41,6 +50,8 @@ class LearnerSettings(BaseModel):
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 60
     metric: Literal["coco", "voc07"] = "coco"
     scoring: Scoring = Scoring()
+    addons: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    embedding_cache: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,18 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Training:
+    """One model to train. It goes to `folder / MODEL_FILE`."""
+
+    labelled: Dataset
+    unlabelled: Images
+    folder: Path
+    seed: int
+    start: Path | None = None  # a model to train on from
+    snapshot: bool = False  # also write SNAPSHOT_FILE, late in the training
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """Fractions: the overall metrics, of which the first is the main one, and that one for each class."""
 
@@ -60,7 +83,7 @@ class Evaluation:
 
 
 class Learner(Protocol):
-    """All ranks call `fit`, `load` and `predict`. One rank calls the others."""
+    """All ranks call `prepare`, `fit`, `load` and `predict`. One rank calls the others."""
 
     columns: Set[str]
     """The columns that `predict` can supply."""
@@ -69,14 +92,22 @@ class Learner(Protocol):
     """The columns that `evaluate` and `measure_difficulty` read."""
 
     metric_names: Sequence[str]
-    model_file: str
     batch_size: int
     """Images that `predict` takes at once."""
 
-    def fit(self, labelled: Dataset, folder: Path, number: int, start: Path | None) -> None:
-        """Train round `number` from new weights or from `start`, and write `folder / model_file` when it is done.
+    def describe(self) -> str:
+        """The model and how it runs, in one line."""
 
-        Work that `folder` holds from an interrupted call is taken up, and gives the same model.
+    def check_training(self, sample: Dataset) -> None:
+        """Raise now what `fit` would raise at its start. This also fetches the pretrained weights."""
+
+    def prepare(self, images: Sequence[Images], folder: Path) -> None:
+        """Do, once, any work on all of a run's images that no round changes."""
+
+    def fit(self, training: Training) -> None:
+        """Train a model. Its file appears when it is done.
+
+        Work that the folder holds from an interrupted call is taken up, and gives the same model.
         """
 
     def load(self, model: Path) -> Floats | None:

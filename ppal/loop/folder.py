@@ -39,10 +39,11 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def claim(ledger: Ledger, setup: Mapping[str, Mapping[str, Any]]) -> None:
+def claim(ledger: Ledger, setup: Mapping[str, Mapping[str, Any]], defaults: Mapping[str, str]) -> None:
     """Record the set-up of a new run, or refuse one that differs from what is recorded, showing how.
 
-    `setup` has the sections `config` (dotted key: value), and `pool` and `evaluation` (image: fingerprint).
+    `setup` has the sections `config` (dotted key: value), and `pool` and `evaluation` (image: fingerprint). A
+    setting that came with a later release than the run had its value in `defaults`.
     """
     stored = ledger.setup()
     if not stored:
@@ -51,6 +52,8 @@ def claim(ledger: Ledger, setup: Mapping[str, Mapping[str, Any]]) -> None:
     differences = []
     for section, new in setup.items():
         old = stored[section]
+        if section == "config":
+            old = {key: value for key, value in defaults.items() if key in new} | old
         changed = sorted(key for key in {*old, *new} if old.get(key) != new.get(key))
         if section == "config":
             differences += [f"{key}: {old.get(key, 'unset')} -> {new.get(key, 'unset')}" for key in changed]

@@ -27,7 +27,7 @@ _TABLES = (
     "difficulty (round INTEGER PRIMARY KEY, per_class JSON NOT NULL)",
     "timings (round INTEGER, phase TEXT, seconds REAL NOT NULL, PRIMARY KEY (round, phase))",
     "picks (query INTEGER, position INTEGER, image TEXT NOT NULL, scores JSON NOT NULL, PRIMARY KEY (query, position))",
-    # Each box is [class, x1, y1, x2, y2, ignored, area].
+    # Each box is [class, x1, y1, x2, y2, ignored, area]. A class label is one box that is the whole image.
     "labels (id INTEGER PRIMARY KEY, image TEXT NOT NULL, query INTEGER NOT NULL, boxes JSON NOT NULL)",
 )
 
@@ -88,7 +88,7 @@ class Ledger:
                 ],
             )
 
-    def labelled(self, pool: Images, classes: tuple[str, ...], last_query: int) -> Dataset:
+    def labelled(self, pool: Images, classes: tuple[str, ...], task: str, last_query: int) -> Dataset:
         """The labels of queries 0 to `last_query`."""
         with self._transaction() as db:
             rows = db.execute("SELECT image, boxes FROM labels WHERE query <= ? ORDER BY id", [last_query]).fetchall()
@@ -99,9 +99,8 @@ class Ledger:
         )
         images = pool.take(pool.named([image for image, _ in rows]))
         counts = np.array([len(boxes) for boxes in per_image], np.int64)
-        return Dataset(
-            images, classes, counts, table[:, 0].astype(np.int64), table[:, 1:5], table[:, 5] > 0, table[:, 6]
-        )
+        columns = table[:, 0].astype(np.int64), table[:, 1:5], table[:, 5] > 0, table[:, 6]
+        return Dataset(images, classes, counts, *columns, task)
 
     def record_round(self, number: int, evaluation: Evaluation) -> None:
         with self._transaction() as db:

@@ -59,6 +59,9 @@ class Shards:
     def shards(self) -> Iterator[Predictions]:
         return map(_read, self._paths)
 
+    def whole(self) -> Predictions:
+        return Predictions.concat(list(self.shards()))
+
     def take(self, rows: Ints) -> Predictions:
         """The images at `rows`, in that order. Only the shards that hold them are read."""
         order = np.argsort(rows)

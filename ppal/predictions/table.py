@@ -119,6 +119,11 @@ class Predictions:
     def features(self) -> Floats | None:
         return self.instance_columns.get("features")
 
+    @property
+    def is_classification(self) -> bool:
+        """One instance an image, with a plain softmax and no box."""
+        return self.probs_kind == "softmax" and self.boxes is None and bool((self.counts == 1).all())
+
     def sum_per_image(self, values: Array) -> Floats:
         """Add up (M,) values within each image, giving (N,)."""
         return np.bincount(owners(self.counts), values, len(self)).astype(np.float64)
@@ -173,7 +178,7 @@ def _probs_kind(stated: ProbsKind | None, probs: Floats | None, num_classes: int
     if stated is None:
         if width == num_classes + 1:
             return "softmax+background"
-        stated = "softmax" if width > 1 and np.allclose(probs.sum(1), 1, atol=1e-2) else "sigmoid"
+        stated = "softmax" if width > 1 and len(probs) and np.allclose(probs.sum(1), 1, atol=1e-2) else "sigmoid"
     if width != num_classes + (stated == "softmax+background"):
         raise PpalError(f"probs has {width} columns, which does not fit {num_classes} classes ({stated})")
     return stated

@@ -11,13 +11,15 @@ from PIL import Image, ImageOps
 from ppal.arrays import spans
 from ppal.datasets import Dataset
 from ppal.files import atomic
+from ppal.report.tables import cost_names
 
 
 def save_learning_curve(results: Mapping[str, Any], path: Path) -> None:
-    """The first two metrics against labelled images, and against labelled boxes."""
+    """The first two metrics against labelled images, and for detection against labelled boxes."""
     rounds = results["rounds"]
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
-    for axes, cost in zip(figure.subplots(1, 2, sharey=True), ("images", "boxes"), strict=True):
+    costs = cost_names(results)
+    figure = Figure(figsize=(4.5 * len(costs), 3.6), layout="constrained")
+    for axes, cost in zip(figure.subplots(1, len(costs), sharey=True, squeeze=False)[0], costs, strict=True):
         for metric in list(rounds[0]["metrics"])[:2]:
             axes.plot([one[cost] for one in rounds], [one["metrics"][metric] for one in rounds], "o-", label=metric)
         axes.set(xlabel=f"labelled {cost}", ylim=(0, 1))

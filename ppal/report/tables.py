@@ -9,19 +9,24 @@ from rich.table import Table
 from rich.text import Text
 
 
+def cost_names(results: Mapping[str, Any]) -> list[str]:
+    """What a run's labels are counted in."""
+    return ["images"] if "accuracy" in results["rounds"][0]["metrics"] else ["images", "boxes"]
+
+
 def rounds_table(results: Mapping[str, Any]) -> Table:
     """A row for each round, with the learning curve as bars."""
     rounds = results["rounds"]
     metrics = list(rounds[0]["metrics"])[:2]
-    table = Table(box=box.SIMPLE_HEAD)
-    for title in ("round", "images", "boxes", *metrics, "picked", "seconds"):
+    costs = cost_names(results)
+    table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+    for title in ("round", *costs, *metrics, "picked", "seconds"):
         table.add_column(title, justify="right")
     table.add_column(f"{metrics[0]}, 0 to 1")
     for number, one in enumerate(rounds):
         table.add_row(
             str(number),
-            f"{one['images']:,}",
-            f"{one['boxes']:,}",
+            *(f"{one[cost]:,}" for cost in costs),
             *(f"{one['metrics'][name]:.3f}" for name in metrics),
             f"{len(one['picked']):,}",
             f"{sum(one['seconds'].values()):,.0f}",

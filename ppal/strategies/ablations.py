@@ -6,7 +6,7 @@ from ppal.arrays import Bools, Floats, owners
 from ppal.errors import PpalError
 from ppal.predictions import Predictions
 from ppal.strategies.base import Context, Needs
-from ppal.strategies.ccms import MIN_SCORE
+from ppal.strategies.ccms import confident
 from ppal.strategies.medoids import MedoidSelector
 from ppal.strategies.registry import register
 from ppal.strategies.vectors import image_embedding, unit
@@ -58,10 +58,10 @@ class Jaccard(MedoidSelector):
     """Medoids under the overlap of the sets of predicted classes."""
 
     def comparable(self, table: Predictions) -> Bools:
-        return table.sum_per_image(table.scores > MIN_SCORE) > 0
+        return table.sum_per_image(confident(table)) > 0
 
     def distances(self, table: Predictions, context: Context) -> Floats:
-        seen = table.scores > MIN_SCORE
+        seen = confident(table)
         present = np.zeros((len(table), table.num_classes), bool)
         present[owners(table.counts)[seen], table.labels[seen]] = True
         return jaccard_distance(present)

@@ -1,13 +1,13 @@
 """`ppal.select`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ppal.errors import PpalError
-from ppal.predictions import Predictions
+from ppal.predictions import Predictions, compare
 from ppal.predictions.checks import checked, checked_count
 from ppal.strategies.base import Context
 from ppal.strategies.chain import Selection, Strategy
@@ -23,6 +23,8 @@ def select(
     class_difficulty: ArrayLike | None = None,
     labelled: Predictions | None = None,
     truth: Predictions | None = None,
+    previous: Predictions | None = None,
+    members: Sequence[Predictions] = (),
     costs: ArrayLike | None = None,
     options: Mapping[str, Any] | None = None,
     device: str = "cpu",
@@ -34,13 +36,20 @@ def select(
         class_difficulty: (C,) in [0, 1]. Without it, DCUS weighs all classes alike.
         labelled: predictions on the images that are labelled already; `coreset` keeps away from them.
         truth: those images' labels, for `d-freq`. By default, `labelled`.
+        previous: an earlier model's predictions on the same images, for `cod` and `tod`.
+        members: other models' predictions on the same images, for the committee strategies.
         costs: (N,) positive costs, such as expected boxes. The budget is then in their unit, and is never exceeded.
         options: for a strategy given by name, such as `{"expansion": 3, "ccms": {"steps": 0}}`.
         device: the torch device for large products.
     """
     if not isinstance(pool, Predictions):
         raise PpalError(f"pool must be a ppal.Predictions, not {type(pool).__name__}")
-    for name, table in {"labelled": labelled, "truth": truth}.items():
+    for name, table in [
+        ("labelled", labelled),
+        ("truth", truth),
+        ("previous", previous),
+        *(("members", m) for m in members),
+    ]:
         if table is not None and not (isinstance(table, Predictions) and table.num_classes == pool.num_classes):
             raise PpalError(f"{name} must be a ppal.Predictions with the pool's {pool.num_classes} classes")
     if class_difficulty is not None:
@@ -55,4 +64,10 @@ def select(
         raise PpalError("options go with a strategy's name; a Strategy object carries its own")
     rng = np.random.default_rng(checked_count("seed", seed))
     context = Context(rng, class_difficulty, labelled, labelled if truth is None else truth, device)
-    return strategy.select(pool, checked_count("budget", budget), context, costs)
+    tables = []
+    for stage in strategy.stages.values():
+        others = members if stage.needs.versus == "committee" else [] if previous is None else [previous]
+        if stage.needs.versus == "committee" and not others and "member_probs" not in pool:
+            raise PpalError(f"{stage.name} needs a committee: pass members=, or a pool with the column 'member_probs'")
+        tables.append(compare([pool, *others]) if stage.needs.versus and others else pool)
+    return strategy.select(tables[0], checked_count("budget", budget), context, costs, selector_pool=tables[-1])

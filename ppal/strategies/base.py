@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Set
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -19,11 +20,17 @@ class Needs:
             brings `labels` and `scores` with it; with none, no pass over the pool is made.
         difficulty: `Context.class_difficulty`.
         labelled: `Context.labelled`, with the same columns.
+        versus: other models to compare the round's with: a `committee` of `members` in all, the `previous` round's, or
+            a `snapshot` of its own training. Where they exist, the table is that of `ppal.predictions.compare`.
+        addons: training add-ons, by name.
     """
 
     columns: Set[str] = frozenset({"labels", "scores"})
     difficulty: bool = False
     labelled: bool = False
+    versus: Literal["committee", "previous", "snapshot"] | None = None
+    members: int = 1
+    addons: Set[str] = frozenset()
 
 
 @dataclass(frozen=True)

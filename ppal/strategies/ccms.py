@@ -35,9 +35,14 @@ def ccms_similarity(pool: Predictions, device: str = "cpu") -> Floats:
     return similarity.clip(0, 2, out=similarity)
 
 
+def confident(table: Predictions) -> Bools:
+    """The instances that count. A classifier's always does: among many classes, its best guess may be below 0.05."""
+    return table.scores > (0 if table.is_classification else MIN_SCORE)
+
+
 def _taking_part(pool: Predictions) -> Ints:
     """The indices of each image's best instances."""
-    keep = pool.scores > MIN_SCORE
+    keep = confident(pool)
     if pool.counts.max(initial=0) > MAX_INSTANCES:
         images = owners(pool.counts)
         best_first = np.lexsort((-pool.scores, images))
@@ -52,7 +57,7 @@ class CCMS(MedoidSelector):
     needs = Needs(columns={"features"})
 
     def comparable(self, table: Predictions) -> Bools:
-        return table.sum_per_image(table.scores > MIN_SCORE) > 0
+        return table.sum_per_image(confident(table)) > 0
 
     def distances(self, table: Predictions, context: Context) -> Floats:
         similarity = ccms_similarity(table, context.device)

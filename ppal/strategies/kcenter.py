@@ -1,4 +1,4 @@
-"""k-center-greedy and k-medoids, on any distance."""
+"""k-center-greedy, k-means++ seeding and k-medoids, on any distance."""
 
 from collections.abc import Callable
 
@@ -43,6 +43,28 @@ def farthest_first(between: Distances, nearest: Floats, count: int, rng: np.rand
         np.minimum(nearest, between(new, None).min(0), out=nearest)
         nearest[new] = -np.inf
     return np.array(picks), np.array(gaps)
+
+
+def kmeans_seeds(squared: Distances, size: int, first: int, count: int, rng: np.random.Generator) -> Ints:
+    """k-means++ seeding from `first`: each pick is drawn in proportion to its squared distance from those before it.
+
+    A batch is proposed from the distances as they stand, and each proposal is kept with the probability new distance /
+    old distance. That rejection step makes the draws exact, with one pass over the points a batch.
+    """
+    nearest = np.full(size, np.inf)
+    picks, done = [first], 0
+    while len(picks) < count:
+        np.minimum(nearest, squared(np.array(picks[done:]), None).min(0), out=nearest)
+        nearest[picks], done = 0, len(picks)
+        if not nearest.any():  # only duplicates are left
+            return np.concatenate([picks, rng.permutation(np.setdiff1d(np.arange(size), picks))[: count - done]])
+        proposed = rng.choice(size, _SHORTLIST, p=nearest / nearest.sum())
+        within, local = squared(proposed, proposed), nearest[proposed]
+        for at, bar in enumerate(local * rng.random(_SHORTLIST)):
+            if local[at] > bar and len(picks) < count:
+                picks.append(int(proposed[at]))
+                local = np.where(proposed == proposed[at], 0, np.minimum(local, within[at]))
+    return np.array(picks)
 
 
 def k_medoids(distance: Floats, centres: Ints, steps: int) -> tuple[Ints, Ints]:

@@ -8,7 +8,8 @@ from scipy.special import entr
 from ppal.arrays import Floats
 from ppal.errors import PpalError
 from ppal.predictions import Predictions
-from ppal.strategies.base import Context, Needs, Scorer
+from ppal.strategies.base import Context, Needs
+from ppal.strategies.instances import InstanceScorer
 from ppal.strategies.registry import register
 
 
@@ -25,29 +26,19 @@ def instance_entropy(table: Predictions) -> Floats:
 
 
 @register("entropy")
-@dataclass
-class Entropy(Scorer):
-    """The summed entropy of the detections."""
+class Entropy(InstanceScorer):
+    """Entropy, summed over the detections."""
 
-    min_score: float = 0.05
     needs = Needs(columns={"softmax"})
 
-    def __post_init__(self) -> None:
-        if not 0 <= self.min_score <= 1:
-            raise PpalError(f"min_score must lie in [0, 1], not {self.min_score}")
-
-    def weights(self, num_classes: int, context: Context) -> Floats:
-        return np.ones(num_classes)
-
-    def score(self, shard: Predictions, context: Context) -> Floats:
-        weights = self.weights(shard.num_classes, context)[shard.labels]
-        return shard.sum_per_image(weights * instance_entropy(shard) * (shard.scores >= self.min_score))
+    def instance_scores(self, shard: Predictions, context: Context) -> Floats:
+        return instance_entropy(shard)
 
 
 @register("dcus")
 @dataclass
 class DCUS(Entropy):
-    """Summed entropy, weighted towards the classes that training found hard."""
+    """Entropy, weighted towards the classes that training found hard."""
 
     alpha: float = 0.3
     beta: float = 0.2
@@ -61,14 +52,15 @@ class DCUS(Entropy):
     def difficulty(self, context: Context) -> Floats | None:
         return context.class_difficulty
 
-    def weights(self, num_classes: int, context: Context) -> Floats:
+    def instance_scores(self, shard: Predictions, context: Context) -> Floats:
         difficulty = self.difficulty(context)
-        return np.ones(num_classes) if difficulty is None else class_weights(difficulty, self.alpha, self.beta)
+        weights = 1 if difficulty is None else class_weights(difficulty, self.alpha, self.beta)[shard.labels]
+        return weights * instance_entropy(shard)
 
 
 @register("d-freq")
 class ClassFrequency(DCUS):
-    """Summed entropy, weighted towards the classes that are rare among the labels."""
+    """Entropy, weighted towards the classes that are rare among the labels."""
 
     needs = Needs(columns={"softmax"})
 

@@ -8,9 +8,14 @@ from ppal.errors import PpalError
 from ppal.predictions import Predictions
 
 
+def squared_lengths(vectors: Floats) -> Floats:
+    """Along the last axis, in float64, which no float32 vector overflows."""
+    return np.einsum("...i,...i->...", vectors, vectors, dtype=np.float64)
+
+
 def unit(vectors: Floats) -> Floats:
     """Scale the last axis to length 1, in float32. A zero vector stays zero, so its cosine with anything is 0."""
-    length = np.sqrt(np.einsum("...i,...i->...", vectors, vectors, dtype=np.float64))[..., None]
+    length = np.sqrt(squared_lengths(vectors))[..., None]
     return np.divide(vectors, np.where(length > 0, length, 1), out=np.empty(vectors.shape, np.float32))
 
 

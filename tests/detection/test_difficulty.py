@@ -4,7 +4,8 @@ import torch
 
 import ppal
 from ppal.datasets import Dataset, Images
-from ppal.learners.detection.difficulty import RunningDifficulty, matched_difficulty, sample_difficulty
+from ppal.learners.detection.difficulty import matched_difficulty
+from ppal.learners.engine.difficulty import RunningDifficulty, sample_difficulty
 
 
 def test_the_worked_value():

@@ -33,9 +33,6 @@ def assert_equals_pycocotools(root, annotations):
         dict(image_id=images[name], category_id=classes[truth.classes[label]], score=score, bbox=[x, y, x2 - x, y2 - y])
         for name, label, score, (x, y, x2, y2) in rows
     ]
-    for box in coco.anns.values():
-        box.setdefault("area", box["bbox"][2] * box["bbox"][3])
-        box.setdefault("iscrowd", 0)
     coco.dataset["info"] = {}
     reference = COCOeval(coco, coco.loadRes(results), "bbox")
     reference.evaluate()

@@ -37,7 +37,7 @@ DETECTORS = {
     "gfl": (
         "gfl/gfl_r50_fpn_1x_coco.py",
         "exact (dense head)",
-        "model = dict(backbone=resnet, neck=fpn, bbox_head=dict(in_channels=32, feat_channels=32, stacked_convs=1))",
+        "model = dict(backbone=resnet, neck=fpn, bbox_head=dict(in_channels=32, feat_channels=64, stacked_convs=1))",
     ),
     "cascade-rcnn": ("cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py", "exact (RoI head)", R_CNN),
     "mask-rcnn": ("mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py", "exact (RoI head)", R_CNN),

@@ -4,19 +4,25 @@ import numpy as np
 import pytest
 
 from ppal import datasets
+from ppal.learners.detection import recipes
 from ppal.learners.detection.data import training_set
-from ppal.learners.detection.recipes import DETECTORS, compose, fit_classes, without_flips
+from ppal.learners.detection.recipes import DETECTORS, fit_classes, without_flips
 
 # isort: split
 from mmdet.registry import MODELS
 from mmdet.utils import register_all_modules
+from mmengine.config import Config
 
-from ppal.learners.engine.configs import nodes, type_name
+from ppal.learners.engine.configs import nodes, read_config, type_name
 from ppal.loop.settings import Settings
 from tests.support import ROOT, ppal_cli, results_of
 
 TYPES = dict(zip(DETECTORS, ["FasterRCNN", "RetinaNet", "SingleStageDetector", "FCOS", "ATSS", "DDOD"], strict=True))
 every_detector = pytest.mark.parametrize("detector", DETECTORS)
+
+
+def compose(config, detector, options):
+    return recipes.compose(read_config(config) if config else Config(), detector, options)
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +34,7 @@ def scope():
 @pytest.mark.parametrize("family", ["quick", "coco", "voc"])
 def test_every_config_builds(family, detector):
     config = compose(str(ROOT / f"configs/{family}/{detector}.py"), None, {"al.data": "anywhere"})
-    assert Settings.parse(config.al).metric == ("voc07" if family == "voc" else "coco")
+    assert Settings.parse("al", config.al).metric == ("voc07" if family == "voc" else "coco")
     fit_classes(config, ("a", "b", "c"), count_is_stated=False)
     model = MODELS.build(config.model)
     assert type(model).__name__ == TYPES[detector]

@@ -16,10 +16,10 @@ from mmdet.structures import DetDataSample
 from mmdet.utils import register_all_modules
 from mmengine.structures import InstanceData
 
-from ppal.learners.detection.difficulty import RunningDifficulty, sample_difficulty
 from ppal.learners.detection.taps import choose_box_tap, choose_positive_tap
 from ppal.learners.detection.taps.boxes import GeneralBoxTap
 from ppal.learners.engine.configs import nodes, read_config
+from ppal.learners.engine.difficulty import RunningDifficulty, sample_difficulty
 
 STOCK = {
     "faster-rcnn": "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py",

@@ -7,9 +7,10 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from ppal.learners.engine.checkpoints import read_checkpoint
-from tests.support import ROOT, TINY, outcome_of, ppal_cli, results_of
+from tests.support import ROOT, TINY, TINY_CLASSIFIER, outcome_of, ppal_cli, results_of
 
 
 def launch(script, *arguments, **variables):
@@ -109,3 +110,21 @@ def test_fault_one_two_and_three_ranks_pick_the_same_images(finished, scenes, tm
         shared = outcome_of(tmp_path / str(ranks))["rounds"][0]
         assert shared["picked"] == alone["picked"] and shared["metrics"] == pytest.approx(alone["metrics"], abs=1e-3)
         assert shared["scores"] == [pytest.approx(scores, abs=1e-2) for scores in alone["scores"]]
+
+
+def test_classification_on_two_ranks_trains_as_on_one(digits, tmp_path):
+    """A frozen model with no dropout has no randomness of its own, so the two must agree, add-ons included."""
+    arguments = ("--data", digits, "--frozen", "--semi-supervised", "--strategy", "learning-loss", "--cfg-options")
+    arguments += ("model.dropout=0", "model.hidden=16", "al.precision=float32", "optim_wrapper.optimizer.type=SGD")
+    assert ppal_cli("run", TINY_CLASSIFIER, *arguments, "--work-dir", tmp_path / "1").code == 0
+    output_of(launch("dist_al_train.sh", TINY_CLASSIFIER, 2, *arguments, "--work-dir", tmp_path / "2"))
+    one, two = (read_checkpoint(tmp_path / ranks / "round-2/model.pth") for ranks in "12")
+    for key in ("state_dict", "class_difficulty"):
+        torch.testing.assert_close(two[key], one[key], atol=1e-5, rtol=0)
+    assert outcome_of(tmp_path / "2")["rounds"][1]["picked"] == outcome_of(tmp_path / "1")["rounds"][1]["picked"]
+
+
+def test_a_whole_classifier_on_two_ranks(digits, tmp_path):
+    arguments = "--data", digits, "--strategy", "vaal+badge", "--rounds", 1, "--work-dir", tmp_path
+    assert "on 2 × cpu" in output_of(launch("dist_al_train.sh", TINY_CLASSIFIER, 2, *arguments))
+    assert [one["images"] for one in results_of(tmp_path)["rounds"]] == [20, 25]

@@ -50,13 +50,6 @@ def test_results_account_for_every_round_and_pick(finished, scenes):
     assert not list(finished.glob("**/*.safetensors")) and not list(finished.glob("**/resume.pth"))
 
 
-@pytest.mark.parametrize("name", [*strategies.names(), "entropy+coreset", "random+ccms"])
-def test_every_strategy_runs_in_the_loop_from_the_same_initial_set(from_checkpoint, finished, name):
-    results = from_checkpoint("--strategy", name)
-    assert results["initial"] == results_of(finished)["initial"]
-    assert len(set(results["rounds"][0]["picked"]) - set(results["initial"])) == 5
-
-
 def test_the_loop_picks_what_select_picks_from_its_shards(from_checkpoint, tmp_path):
     first = from_checkpoint("--strategy", "dcus", "--cfg-options", "al.keep_predictions=True")["rounds"][0]
     pool = Shards(sorted((tmp_path / "run/round-0/predictions/pool/scorer").iterdir())).take(np.arange(48))
@@ -161,8 +154,3 @@ def test_loader_workers_do_not_change_the_result(finished, scenes, tmp_path):
     workers = "train_dataloader.num_workers=2", "val_dataloader.num_workers=1"
     ppal_cli("run", TINY, "--data", scenes, "--work-dir", tmp_path, "--rounds", 1, "--cfg-options", *workers)
     assert outcome_of(tmp_path)["rounds"][0] == outcome_of(finished)["rounds"][0]
-
-
-def test_strategies_are_listed_with_their_tasks():
-    listed = json.loads(ppal_cli("strategies", "--json").out)
-    assert listed["ppal"] == ["detection"] and list(listed) == strategies.names()

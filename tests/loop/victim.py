@@ -9,7 +9,9 @@ from importlib import import_module
 
 # Each process forks from one that has done the slow imports.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["ppal.loop.experiment", "ppal.cli", "torch._dynamo"])
+processes.set_forkserver_preload(
+    ["ppal.loop.experiment", "ppal.learners.detection", "ppal.learners.classification", "ppal.cli", "torch._dynamo"]
+)
 
 
 def start(arguments, log, signal_at=None, largest_file=None):

@@ -17,12 +17,16 @@ every_strategy = pytest.mark.parametrize("name", NAMES)
 
 POOLS = {
     "ordinary": random_pool(),
+    "a classifier": random_pool(counts=[1] * 30, boxes=None, probs=np.random.default_rng(0).dirichlet([1] * 4, 30)),
+    "a classifier of one class": random_pool(
+        counts=[1] * 9, classes=1, boxes=None, probs=[[1]] * 9, probs_kind="softmax"
+    ),
     "one class": random_pool(classes=1),
     "identical images": random_pool(
         counts=[2] * 30,
         labels=[0, 1] * 30,
         scores=[0.4, 0.7] * 30,
-        probs=None,
+        probs=np.tile([0.4, 0.7, 0.1, 0.1], (60, 1)),
         features=np.tile(np.eye(2, 8), (30, 1)),
         image_columns={"pyramid": np.ones((30, 3, 8))},
     ),
@@ -104,7 +108,7 @@ def test_ppal_takes_one_image_from_each_group_of_near_duplicates(seed):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (dict(strategy="pal"), "unknown strategy 'pal' .did you mean 'ppal'"),
+        (dict(strategy="ppall"), "unknown strategy 'ppall' .did you mean 'ppal'"),
         (dict(strategy="ccms+dcus"), "unknown scorer 'ccms'"),
         (dict(budget=-1), "budget must be"),
         (dict(budget=2.5), "budget must be"),
@@ -116,6 +120,10 @@ def test_ppal_takes_one_image_from_each_group_of_near_duplicates(seed):
         (dict(options={"expansion": 0.5}), "expansion must be"),
         (dict(pool=random_pool(features=None)), "'features' is needed"),
         (dict(pool=random_pool(counts=[1] * 50_001), strategy="ccms"), "put a scorer first"),
+        (dict(strategy="vote-entropy", pool=random_pool(instance_columns=None)), "needs a committee"),
+        (dict(strategy="bald", pool=random_pool(instance_columns=None)), "'dropout_probs' is needed"),
+        (dict(strategy="cod", previous=random_pool(images=3)), "the same images in the same order"),
+        (dict(strategy="margin", options={"margin": {"reduce": "median"}}), "unknown reduction"),
         (dict(strategy="coreset", labelled=random_pool(width=3)), "width 3"),
     ],
 )

@@ -2,15 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import entropy
 
-import ppal
 from ppal.strategies.uncertainty import class_weights
-from tests.support import random_pool, table_of
-
-
-def scores_by_image(pool, name, **arguments):
-    picked = ppal.select(pool, len(pool), name, **arguments)
-    assert list(picked.scores[name]) == sorted(picked.scores[name], reverse=True)
-    return [picked.scores[name][picked.image_ids.index(image)] for image in pool.image_ids]
+from tests.support import random_pool, scores_by_image, table_of
 
 
 def test_class_weights_match_the_worked_values():

@@ -1,6 +1,7 @@
 """timm's models as MMDetection backbones, of which mmdet registers none."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import timm
 from mmdet.registry import MODELS
@@ -29,7 +30,7 @@ class TimmBackbone(BaseModule):
         super().__init__()
         self.model_name, self.out_indices = model_name, tuple(out_indices)
         self.pretrained, self.norm_eval = pretrained, norm_eval
-        self.net = self._create(pretrained=False)
+        self.net: Any = self._create(pretrained=False)
         if frozen_stages >= 0:
             last = self.net.feature_info.info[frozen_stages]["module"]
             for name, layer in self.net.named_children():

@@ -10,7 +10,7 @@ from mmdet.utils import register_all_modules
 
 from ppal.errors import PpalError
 from ppal.learners import ranks
-from ppal.learners.detection.recipes import DETECTORS, compose
+from ppal.learners.detection.recipes import DETECTORS, read_detector
 from ppal.learners.detection.repairs import COMPILED_OPS
 from ppal.learners.engine.precision import uses_bfloat16
 
@@ -27,7 +27,7 @@ def check_installation() -> Iterator[tuple[str, str]]:
     yield "precision", "bfloat16" if uses_bfloat16("auto", device) else "float32"
     register_all_modules()
     for name in DETECTORS:
-        model = MODELS.build(compose(None, name, {}).model).to(device)
+        model = MODELS.build(read_detector(name).model).to(device)
         batch = model.data_preprocessor(demo_mm_inputs(2, (3, 128, 160)), training=True)
         loss, _ = model.parse_losses(model(**batch, mode="loss"))
         loss.backward()

@@ -7,47 +7,42 @@ from typing import Any
 from mmdet.registry import DATASETS
 from mmengine.config import Config
 
-from ppal.errors import PpalError, explained, some, unknown
-from ppal.learners.engine.configs import import_custom, locate, nodes, read_config, type_name
+from ppal.errors import PpalError, some, unknown
+from ppal.learners.engine.configs import builds_model, finish, locate, nodes, on_top_of, read_config, type_name
 
 DETECTORS = ("faster-rcnn", "retinanet", "ssd", "fcos", "atss", "ddod")
 DEFAULT_DETECTOR = "atss"
 
 
-def compose(config: str | None, detector: str | None, options: Mapping[str, Any]) -> Config:
-    """Combine the command line's parts; `docs/detectors.md` has the rules."""
-    if detector and detector not in DETECTORS and not (locate(detector).suffix or locate(detector).is_file()):
+def compose(own: Config, detector: str | None, options: Mapping[str, Any]) -> Config:
+    """Combine the user's config, a choice of detector, and overrides; `docs/detectors.md` has the rules."""
+    if builds_model(own) and type_name(own.model) == "TimmClassifier":
+        raise PpalError("the data is for detection, but the config builds a classifier")
+    if not builds_model(own):
+        own = on_top_of(read_detector(detector or DEFAULT_DETECTOR), own)
+    elif detector:
+        own = _swap_detector(own, detector)
+    config = finish(own, options)
+    for key in [key for key in config if key.endswith("protocol")]:  # already laid over the stock settings
+        config.pop(key)
+    config.setdefault("default_scope", "mmdet")
+    _drop_masks(config)
+    return config
+
+
+def read_detector(detector: str, family: str = "quick") -> Config:
+    if detector not in DETECTORS and not (locate(detector).suffix or locate(detector).is_file()):
         raise unknown("detector", detector, DETECTORS)
-    own = read_config(config) if config else Config()
-    with explained("cannot combine the config, the detector and the options"):
-        if "type" not in own.get("model", {}):  # settings alone: they go on top of the detector's recipe
-            result = _read_detector(detector or DEFAULT_DETECTOR, "quick")
-            result.merge_from_dict(dict(own.items()))
-        else:
-            result = _swap_detector(own, detector) if detector else own
-        result.merge_from_dict(dict(options))
-    import_custom(result)
-    for key in [key for key in result if key.endswith("protocol")]:  # already laid over the stock settings
-        result.pop(key)
-    result.setdefault("default_scope", "mmdet")
-    for key in ("model", "train_dataloader", "train_cfg", "optim_wrapper"):
-        if not result.get(key):
-            raise PpalError(f"{detector or config}: not a detector's training config: it has no {key}")
-    _drop_masks(result)
-    return result
-
-
-def _read_detector(detector: str, family: str) -> Config:
     return read_config(f"ppal::{family}/{detector}.py" if detector in DETECTORS else detector)
 
 
 def _swap_detector(own: Config, detector: str) -> Config:
     """`own` with another model. Within a shipped family, what `own` has not changed follows the new detector too."""
     family, _, origin = own.get("recipe", "coco/").partition("/")
-    other = _read_detector(detector, family)
+    other = read_detector(detector, family)
     follows = {"model"}
     if origin and detector in DETECTORS:
-        shipped = _read_detector(origin, family)
+        shipped = read_detector(origin, family)
         follows |= {key for key in {*shipped, *other} - {"al"} if own.get(key) == shipped.get(key)}
     kept = {key: value for key, value in own.items() if key not in follows}
     return Config(kept | {key: value for key, value in other.items() if key in follows})
@@ -82,19 +77,17 @@ def fit_classes(config: Config, classes: tuple[str, ...], count_is_stated: bool)
     loaders = [config.get(f"{split}_dataloader") for split in ("train", "val")]
     for node in nodes([*loaders, {"metainfo": config.get("metainfo")}]):
         named = (node.get("metainfo") or {}).get("classes")
-        named = {named} if isinstance(named, str) else set(named or classes)
+        named = {named} if isinstance(named, str) else set(map(str, named or classes))
         if named != set(classes):
-            raise PpalError(
-                f"the config's classes disagree with the data: only in the config: {some(sorted(named - set(classes))) or 'none'}; "
-                f"only in the data: {some(sorted(set(classes) - named)) or 'none'}"
-            )
+            extra, lacking = (some(sorted(names)) or "none" for names in (named - {*classes}, {*classes} - named))
+            sides = f"only in the config: {extra}; only in the data: {lacking}"
+            raise PpalError(f"the config's classes disagree with the data: {sides}")
     kinds = (DATASETS.get(type_name(node)) for node in nodes(loaders) if "ann_file" in node)
     defaults = {len(getattr(kind, "METAINFO", {}).get("classes") or ()) for kind in kinds}
     allowed = {len(classes)} if count_is_stated else {len(classes), *defaults}
     for node in nodes({key: value for key, value in config.model.items() if key not in ("rpn_head", "backbone")}):
         if "num_classes" in node:
             if node["num_classes"] not in allowed:
-                raise PpalError(
-                    f"the config has num_classes={node['num_classes']}, but the data has {len(classes)} classes: {some(classes)}"
-                )
+                found = f"{len(classes)} classes: {some(classes)}"
+                raise PpalError(f"the config has num_classes={node['num_classes']}, but the data has {found}")
             node["num_classes"] = len(classes)

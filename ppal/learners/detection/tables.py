@@ -6,9 +6,10 @@ from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 from torch import Tensor
-from torch.nn.functional import pad
 
+from ppal.learners.addons import Pass
 from ppal.learners.detection.taps import BoxTap
+from ppal.learners.engine.learner import stack_levels
 from ppal.learners.protocol import Request, Scoring
 from ppal.predictions import Predictions
 
@@ -34,11 +35,10 @@ def batch_table(
 
     per_image = {}
     if "embedding" in wanted:
-        per_image["embedding"] = _pooled(tap.backbone_maps[-1], samples)
-    if "pyramid" in wanted:  # zeros widen SSD's narrower levels, and change no cosine
-        width = max(level.shape[1] for level in tap.pyramid_maps)
-        levels = [pad(_pooled(level, samples), (0, width - level.shape[1])) for level in tap.pyramid_maps]
-        per_image["pyramid"] = torch.stack(levels, 1)
+        per_image["embedding"] = pooled(tap.backbone_maps[-1], samples)
+    if wanted & {"pyramid", *tap.model.addons.columns}:
+        levels = [pooled(level, samples) for level in tap.pyramid_maps]
+        per_image |= {"pyramid": stack_levels(levels)} | tap.model.addons.predict(Pass(levels))
     table = Predictions(
         names,
         [len(boxes) for boxes in found],
@@ -58,11 +58,14 @@ def batch_table(
     return table.only(wanted)
 
 
-def _pooled(maps: Tensor, samples: list[DetDataSample]) -> Tensor:
+def pooled(maps: Tensor, samples: list[DetDataSample]) -> Tensor:
     """(B, D): the mean of (B, D, H, W) maps over each image, without its padding."""
     means = []
     for one, sample in zip(maps, samples, strict=True):
-        used = np.multiply(sample.ori_shape[:2], sample.scale_factor[::-1]).round() / sample.batch_input_shape
+        shape = sample.img_shape  # in training, after any crop
+        if "pred_instances" in sample:  # an evaluation pipeline only resizes, but its padding counts in img_shape
+            shape = np.multiply(sample.ori_shape[:2], sample.scale_factor[::-1]).round()
+        used = np.divide(shape, sample.batch_input_shape)
         height, width = np.ceil(used * one.shape[1:] - 1e-6).astype(int)
         means.append(one[:, :height, :width].float().mean((1, 2)))
     return torch.stack(means)

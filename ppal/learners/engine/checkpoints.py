@@ -22,7 +22,7 @@ DIFFICULTY_KEY = "class_difficulty"
 
 
 def _history_statistic(owner: Any, name: str) -> Any:
-    """Stands in for `getattr`, by which pickle refers to a HistoryBuffer's four methods. The real one opens any door."""
+    """Stands in for `getattr`, by which pickle refers to a HistoryBuffer's four methods. The real one is unsafe."""
     if owner is not HistoryBuffer or name not in ("min", "max", "mean", "current"):
         raise pickle.UnpicklingError(f"GLOBAL getattr of {name}")
     return getattr(HistoryBuffer, name)

@@ -1,7 +1,7 @@
 """Reading MMEngine configs, and walking them."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -55,6 +55,28 @@ def import_custom(config: Config) -> None:
             __import__(module)
 
 
+def builds_model(config: Config) -> bool:
+    """False for a config that holds settings alone."""
+    return "type" in config.get("model", {})
+
+
+def on_top_of(recipe: Config, own: Config) -> Config:
+    with explained("cannot lay the config over the recipe"):
+        recipe.merge_from_dict(dict(own.items()))
+    return recipe
+
+
+def finish(config: Config, options: Mapping[str, Any]) -> Config:
+    """Apply the overrides, and check that the config can train."""
+    with explained("cannot apply the options"):
+        config.merge_from_dict(dict(options))
+    import_custom(config)
+    for key in ("model", "train_dataloader", "train_cfg", "optim_wrapper"):
+        if not config.get(key):
+            raise PpalError(f"not a training config: it has no {key}")
+    return config
+
+
 def parse_options(options: Sequence[str]) -> dict[str, Any]:
     """`key=value` pairs, with values read as MMDetection's tools read them."""
     parsed = {}
@@ -88,6 +110,6 @@ def flatten(value: Any, key: str = "") -> dict[str, str]:
     """Each setting's text under its dotted key, as `--cfg-options` would name it."""
     if isinstance(value, list | tuple):
         value = dict(enumerate(value)) if any(isinstance(item, dict) for item in value) else list(value)
-    if not isinstance(value, dict):
-        return {key: repr(value)}
+    if not (isinstance(value, dict) and value):
+        return {key: str(value)}
     return {k: v for name, item in value.items() for k, v in flatten(item, f"{key}.{name}".lstrip(".")).items()}

@@ -8,10 +8,16 @@ from typing import Any
 import torch
 from mmengine.dist import all_reduce
 from mmengine.hooks import Hook
+from mmengine.model import is_model_wrapper
 from mmengine.runner import EpochBasedTrainLoop, Runner, set_random_seed
 
 from ppal.errors import PpalError
 from ppal.learners.engine.sampling import derive_seed
+
+
+def bare_model(runner: Runner) -> Any:
+    """The model without its wrapper for several ranks."""
+    return runner.model.module if is_model_wrapper(runner.model) else runner.model
 
 
 class StepSeedHook(Hook):
@@ -70,3 +76,16 @@ class ResumePointHook(Hook):
         if unfinished and time.monotonic() - self._saved >= self._seconds:
             runner.save(self._path, by_epoch=by_epoch)
             self._saved = time.monotonic()
+
+
+class SnapshotHook(Hook):
+    """Saves the model as it is when three quarters of the steps are done."""
+
+    priority = "VERY_LOW"  # before the resume point that would skip this step
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        if runner.iter + 1 == max(1, runner.max_iters * 3 // 4):
+            runner.save(self._path, save_optimizer=False, save_param_scheduler=False, by_epoch=False)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 
@@ -14,6 +14,13 @@ def uses_bfloat16(precision: str, device: str) -> bool:
     if device == "cpu":
         return bool(torch.cpu._is_avx512_bf16_supported())
     return torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def channels_last(model: nn.Module) -> None:
+    """Lay out the convolutions as the bfloat16 kernels want them. Their outputs follow."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.to(memory_format=torch.channels_last)
 
 
 def _float32(values: Any) -> Any:

@@ -21,14 +21,13 @@ from torch.utils.data import DataLoader
 from ppal.arrays import Ints
 from ppal.files import atomic
 from ppal.learners.engine.checkpoints import read_checkpoint
-from ppal.learners.engine.hooks import FiniteLossHook, ProgressHook, ResumePointHook, StepSeedHook, diverged
+from ppal.learners.engine.hooks import FiniteLossHook, ProgressHook, ResumePointHook, StepSeedHook, bare_model, diverged
 from ppal.learners.engine.sampling import SeededDataset, SeededSampler
-from ppal.learners.protocol import LearnerSettings
+from ppal.learners.protocol import MODEL_FILE, LearnerSettings
 from ppal.learners.ranks import Ranks
 from ppal.predictions.checks import checked_count
 from ppal.progress import Progress
 
-MODEL_FILE = "model.pth"
 RESUME_FILE = "resume.pth"
 
 
@@ -68,8 +67,7 @@ class RoundRunner(Runner):
     def load_checkpoint(self, filename: str, **_: Any) -> dict[str, Any]:
         checkpoint = read_checkpoint(filename)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
-        model = self.model.module if self.distributed else self.model
-        load_state_dict(model, checkpoint["state_dict"], logger=self.logger)
+        load_state_dict(bare_model(self), checkpoint["state_dict"], logger=self.logger)
         self._has_loaded = True
         return checkpoint
 
@@ -103,7 +101,7 @@ def train(
     ranks: Ranks,
     progress: Progress,
 ) -> None:
-    """Train `model` by the config's schedule and write `folder/model.pth`. `folder/resume.pth` is taken up if present."""
+    """Train `model` by the config's schedule and write `folder/model.pth`. Any `resume.pth` there is taken up."""
     config = deepcopy(config)
     schedule = config.train_cfg
     min_steps = schedule.get("max_iters", settings.min_epoch_steps)

@@ -56,10 +56,9 @@ def roi_align(
 ) -> Tensor:
     if pool_mode != "avg":
         raise unavailable(f"roi_align with pool_mode={pool_mode!r}")
-    # torchvision's backward has no bfloat16 on a CPU.
-    return tv.roi_align(input.float(), rois.float(), output_size, spatial_scale, sampling_ratio, aligned).to(
-        input.dtype
-    )
+    # torchvision's backward has no bfloat16 on a CPU, and a box of NaN, as in a diverging run, crashes the process.
+    rois = rois.float().nan_to_num(0, 0, 0)
+    return tv.roi_align(input.float(), rois, output_size, spatial_scale, sampling_ratio, aligned).to(input.dtype)
 
 
 def modulated_deform_conv2d(
@@ -136,7 +135,7 @@ def install() -> bool:
         ("multi_scale_deform_attn", "MultiScaleDeformableAttnFunction", multi_scale_deformable_attention),
     ):
         module = import_module(f"mmcv.ops.{module_name}")
-        getattr(module, function_class).apply = staticmethod(op)
+        getattr(module, function_class).apply = op
         if hasattr(module, op.__name__):  # `op = Function.apply`, bound at import
             setattr(module, op.__name__, op)
             setattr(package, op.__name__, op)

@@ -56,7 +56,7 @@ class BoxTap(Tap):
         return run(None)
 
     def post_process_again(self, nms_iou: float | None, **limits: int | None) -> list[InstanceData] | None:
-        """The last batch's detections under other NMS settings, with no second forward pass. None if there is no NMS."""
+        """The last batch's detections under other NMS settings, with no second forward pass. None with no NMS."""
         if self._replay is None:
             return None
         config = deepcopy(self.head_config())
@@ -131,8 +131,8 @@ class DenseBoxTap(BoxTap):
     def _on_candidates(self, stock: Callable[..., Any], **arguments: Any) -> InstanceData:
         """Tag the candidates before they are rescaled. The tags ride through the stock NMS."""
         candidates, taken = arguments["results"], [priors.taken for priors in self._priors]
-        candidates.row = torch.cat(taken)  # type: ignore[arg-type]
-        candidates.level = torch.cat([torch.full_like(rows, level) for level, rows in enumerate(taken)])  # type: ignore[arg-type]
+        candidates.row = torch.cat(taken)
+        candidates.level = torch.cat([torch.full_like(rows, level) for level, rows in enumerate(taken)])
         candidates.centre = get_box_tensor(candidates.bboxes).unflatten(1, (2, 2)).mean(1).float()
         return stock(**arguments)
 
@@ -193,7 +193,7 @@ class GeneralBoxTap(BoxTap):
         samples = stock(**arguments.pop("kwargs", {}), **arguments)
         height, width = arguments["batch_inputs"].shape[2:]
         for image, sample in enumerate(samples):
-            boxes = get_box_tensor(sample.pred_instances.bboxes).float()
+            boxes = get_box_tensor(sample.pred_instances.bboxes).float().nan_to_num(0, 0, 0)  # NaN crashes the op
             scale = sample.scale_factor if arguments.get("rescale", True) else (1, 1)
             fractions = boxes * boxes.new_tensor([scale[0] / width, scale[1] / height] * 2)
             pooled = []

@@ -1,0 +1,161 @@
+"""The classification learner."""
+
+import zlib
+from collections.abc import Mapping, Sequence, Set
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from mmengine.config import Config
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from torch import Tensor
+from torch.nn.functional import layer_norm
+
+from ppal.arrays import Floats, Ints
+from ppal.datasets import Dataset, Images
+from ppal.errors import PpalError, explained, some
+from ppal.learners import addons
+from ppal.learners.classification.embeddings import Embeddings
+from ppal.learners.classification.inputs import Inputs, Pixels, TrainingSet
+from ppal.learners.classification.model import Backbone, Classifier
+from ppal.learners.classification.recipes import ModelSection
+from ppal.learners.engine.difficulty import DifficultyHook, mean_by_class, sample_difficulty
+from ppal.learners.engine.hooks import bare_model
+from ppal.learners.engine.learner import EngineLearner, stack_levels
+from ppal.learners.engine.precision import channels_last
+from ppal.learners.engine.sampling import derive_seed, share_of_batch
+from ppal.learners.protocol import TASK_COLUMNS, Evaluation, LearnerSettings, Request
+from ppal.learners.ranks import Ranks
+from ppal.predictions import Predictions
+from ppal.progress import Progress
+
+_EMBEDDING_BATCH = 64
+
+
+class _DifficultyHook(DifficultyHook):
+    def num_classes(self, runner: Runner) -> int:
+        return bare_model(runner).network.fc.out_features
+
+    def positives(self, runner: Runner) -> tuple[Tensor, ...]:
+        labels, probs = bare_model(runner).last_step
+        return labels, probs, torch.ones_like(probs)
+
+
+class ClassificationLearner(EngineLearner):
+    """Any timm model, trained whole, or frozen under a head that trains on its cached embeddings."""
+
+    truth_columns: Set[str] = frozenset({"probs"})
+    metric_names: Sequence[str] = ("accuracy", "balanced_accuracy")
+
+    def __init__(
+        self, config: Config, settings: LearnerSettings, sample: Dataset, ranks: Ranks, progress: Progress
+    ) -> None:
+        super().__init__(config, settings, sample.classes, ranks, progress)
+        self._section = section = ModelSection.parse("model", config.model)
+        if section.num_classes not in (None, len(sample.classes)):
+            raise PpalError(f"the config has num_classes={section.num_classes}; the data has {some(sample.classes)}")
+        if not timm.is_model(section.backbone) and ":" not in section.backbone:
+            raise PpalError(f"unknown model {section.backbone!r}; timm.list_models() has the names")
+        with explained(f"the config does not give a working {section.backbone}"):
+            torch.manual_seed(0)  # a frozen model with no pretrained weights must be the same in every sitting
+            self._frozen = backbone = self._backbone().to(ranks.device).eval()
+            data_config = timm.data.resolve_model_data_config(backbone.net)
+            self._plain = Pixels(section, data_config, augment=False, flip=False)
+            self._augmented = Pixels(section, data_config, augment=True, flip=settings.flip)
+            self._input_shape: tuple[int, ...] = 3, self._plain.size, self._plain.size
+            if section.frozen:
+                backbone.load_pretrained()
+                self._input_shape = tuple(self._embed(sample.images).shape[1:])
+            self._model = self._build().eval()
+        recipe = section.model_dump(include={"backbone", "pretrained", "small_stem", "options", "size", "mean", "std"})
+        self._embeddings = Embeddings(self._embed, [recipe, self._bfloat16]) if section.frozen else None
+        lacking = addons.COLUMNS - self._model.addons.columns
+        lacking |= set() if self._model.network.dropouts() else {"dropout_probs"}
+        self.columns: Set[str] = TASK_COLUMNS["classification"] - lacking
+
+    def describe(self) -> str:
+        mode = "frozen, under a head that trains on its embeddings" if self._embeddings else "trained whole"
+        return f"{self._section.backbone} at {self._plain.size} pixels {self._hardware()}; {mode}"
+
+    def check_training(self, sample: Dataset) -> None:
+        embeddings, self._embeddings = self._embeddings, None  # there are none yet, so try the pixels
+        super().check_training(sample)
+        self._embeddings = embeddings
+        if share_of_batch(self._config.train_dataloader.batch_size, self._ranks) < 2 and not embeddings:
+            raise PpalError("train_dataloader.batch_size must give each rank at least 2 images, for batch norm")
+
+    def prepare(self, images: Sequence[Images], folder: Path) -> None:
+        if self._embeddings:
+            cache = self._settings.embedding_cache or folder / "embeddings"
+            self._embeddings.fill(images, cache.expanduser(), self._ranks, self._progress)
+
+    def evaluate(self, predictions: Predictions, truth: Dataset) -> Evaluation:
+        right = predictions.labels == truth.labels
+        recall = {truth.classes[label]: float(right[truth.labels == label].mean()) for label in np.unique(truth.labels)}
+        values = float(right.mean()), float(np.mean(list(recall.values())))
+        return Evaluation(dict(zip(self.metric_names, values, strict=True)), recall)
+
+    def measure_difficulty(self, predictions: Predictions, truth: Dataset) -> Floats:
+        probs = torch.tensor(predictions["probs"][np.arange(len(truth)), truth.labels])
+        return mean_by_class(truth.labels, sample_difficulty(probs, torch.ones_like(probs)).numpy(), len(truth.classes))
+
+    def _backbone(self) -> Backbone:
+        backbone = Backbone(self._section, self._bfloat16)
+        if self._bfloat16:
+            channels_last(backbone)
+        return backbone
+
+    def _build(self, pretrained: bool = True) -> Classifier:
+        backbone = None if self._section.frozen else self._backbone()
+        parts = self._section, backbone, self._input_shape, len(self._classes), self._settings.addons
+        return Classifier(*parts, pretrained).to(self._ranks.device)
+
+    def _training_set(self, labelled: Dataset, unlabelled: Images) -> tuple[Any, Ints]:
+        # Once the whole pool is labelled, its images stand in for unlabelled ones.
+        others = (unlabelled or labelled.images) if self._model.addons.uses_unlabelled else None
+        return TrainingSet(self._embeddings or self._augmented, labelled, others), np.zeros(len(labelled), np.int64)
+
+    def _hooks(self) -> list[Hook]:
+        return [_DifficultyHook()]
+
+    def _inputs(self, chunks: Sequence[Images]) -> Any:
+        return Inputs(self._embeddings or self._plain, chunks)
+
+    @torch.no_grad()
+    def _embed(self, images: Images) -> Tensor:
+        """Embeddings at a common scale, so that one learning rate suits every backbone."""
+        items = [(0, row) for row in range(len(images))]
+        plan = [items[start : start + _EMBEDDING_BATCH] for start in range(0, len(items), _EMBEDDING_BATCH)]
+        batches = self._batches(Inputs(self._plain, [images]), plan)
+        embeddings = torch.cat([self._frozen(torch.stack(batch).to(self._ranks.device))[-1] for batch in batches])
+        return layer_norm(embeddings, embeddings.shape[1:])
+
+    def _predict_batch(self, names: list[str], batch: Any, requests: Mapping[str, Request]) -> dict[str, Predictions]:
+        wanted = {column for request in requests.values() for column in request.columns}
+        seen = self._model.network(torch.stack(batch).to(self._ranks.device))
+        probs = seen.logits.softmax(1)
+        per_image = {"embedding": seen.features, "pyramid": stack_levels(seen.stages)} | self._model.addons.predict(
+            seen
+        )
+        per_instance = {}
+        if "dropout_probs" in wanted:
+            torch.manual_seed(derive_seed(self._settings.seed, zlib.crc32(ascii(names).encode())))  # whatever the rank
+            per_instance["dropout_probs"] = self._model.network.sample_probs(seen, self._section.dropout_passes)
+        scores, labels = probs.max(1)
+        table = Predictions(
+            names,
+            np.ones(len(names), np.int64),
+            labels,
+            scores,
+            probs,
+            features=seen.features,
+            num_classes=len(self._classes),
+            probs_kind="softmax",
+            image_columns={name: column for name, column in per_image.items() if name in wanted},
+            instance_columns=per_instance,
+        )
+        columns = {key: {"probs" if name == "softmax" else name for name in r.columns} for key, r in requests.items()}
+        return {key: table.only(names) for key, names in columns.items()}

@@ -1,0 +1,135 @@
+"""The part of a learner that is the same for every task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.config import Config
+from mmengine.dataset import pseudo_collate
+from mmengine.hooks import Hook
+from mmengine.logging import MMLogger
+from mmengine.runner import set_random_seed
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.utils.data import DataLoader
+
+from ppal.arrays import Floats, Ints
+from ppal.datasets import Dataset, Images
+from ppal.errors import PpalError, explained, some
+from ppal.learners.engine import runner
+from ppal.learners.engine.checkpoints import DIFFICULTY_KEY, read_checkpoint
+from ppal.learners.engine.hooks import SnapshotHook
+from ppal.learners.engine.precision import uses_bfloat16
+from ppal.learners.engine.sampling import share_of_batch
+from ppal.learners.protocol import SNAPSHOT_FILE, LearnerSettings, Request, Training
+from ppal.learners.ranks import Ranks
+from ppal.predictions import Predictions
+from ppal.progress import Progress
+
+
+class EngineLearner(ABC):
+    """Trains on MMEngine's Runner, loads checkpoints and batches images. A subclass sets `_model`, which predicts."""
+
+    _model: Any
+
+    def __init__(
+        self, config: Config, settings: LearnerSettings, classes: tuple[str, ...], ranks: Ranks, progress: Progress
+    ) -> None:
+        self._config, self._settings, self._classes = config, settings, classes
+        self._ranks, self._progress = ranks, progress
+        self._bfloat16 = uses_bfloat16(settings.precision, ranks.device)
+        self._loading = config.get("val_dataloader") or config.get("test_dataloader") or {}
+        self.batch_size: int = self._loading.get("batch_size", 1)
+        runner.quiet(MMLogger.get_current_instance())
+
+    @abstractmethod
+    def _build(self, pretrained: bool = True) -> Any:
+        """A new model on the device. Its `init_weights` fetches pretrained weights, unless told not to."""
+
+    @abstractmethod
+    def _training_set(self, labelled: Dataset, unlabelled: Images) -> tuple[Any, Ints]:
+        """A dataset, and for each item a group; batches keep to one group where they can."""
+
+    @abstractmethod
+    def _hooks(self) -> list[Hook]:
+        """The task's own training hooks."""
+
+    @abstractmethod
+    def _inputs(self, chunks: Sequence[Images]) -> Any:
+        """A dataset of the model's inputs, whose items are (chunk, row)."""
+
+    @abstractmethod
+    def _predict_batch(self, names: list[str], batch: Any, requests: Mapping[str, Request]) -> dict[str, Predictions]:
+        """A table for each request."""
+
+    def _hardware(self) -> str:
+        device = self._ranks.device.partition(":")[0]
+        return f"on {self._ranks.size} × {device} in {'bfloat16' if self._bfloat16 else 'float32'}"
+
+    def check_training(self, sample: Dataset) -> None:
+        with explained("the config cannot be trained"):
+            runner.check_schedule(self._config, self._model)
+            share_of_batch(self._config.train_dataloader.batch_size, self._ranks)
+            self._training_set(sample, sample.images)[0][0]
+        if self._config.get("load_from"):
+            read_checkpoint(self._config.load_from)
+        else:
+            with explained("cannot load the pretrained weights (with no network, set load_from to a local checkpoint)"):
+                self._model.init_weights()
+
+    def prepare(self, images: Sequence[Images], folder: Path) -> None:  # noqa: B027  (most learners have nothing to do)
+        pass
+
+    def fit(self, training: Training) -> None:
+        set_random_seed(training.seed)
+        runner.train(
+            self._build(pretrained=not (training.start or self._config.get("load_from"))),
+            *self._training_set(training.labelled, training.unlabelled),
+            config=self._config,
+            settings=self._settings,
+            folder=training.folder,
+            seed=training.seed,
+            start=training.start,
+            hooks=self._hooks() + [SnapshotHook(training.folder / SNAPSHOT_FILE)] * training.snapshot,
+            ranks=self._ranks,
+            progress=self._progress,
+        )
+
+    def load(self, model: Path) -> Floats | None:
+        checkpoint = read_checkpoint(model)
+        known = tuple(checkpoint["meta"].get("dataset_meta", {}).get("classes") or self._classes)
+        if known != self._classes:
+            raise PpalError(f"{model} was trained on the classes {some(known)}; the data has {some(self._classes)}")
+        with explained(f"{model} does not fit the config's model"):
+            missing = self._model.load_state_dict(checkpoint["state_dict"], strict=False).missing_keys
+        if missing:
+            raise PpalError(f"{model} does not fit the config's model: it lacks {some(missing, 3)}")
+        return checkpoint[DIFFICULTY_KEY]["value"].numpy() if DIFFICULTY_KEY in checkpoint else None
+
+    def predict(self, chunks: Sequence[Images], requests: Mapping[str, Request]) -> Iterator[dict[str, Predictions]]:
+        # Images of like shape share a batch, which keeps the padding small.
+        orders = [np.argsort(chunk.sizes[:, 0] / chunk.sizes[:, 1], kind="stable") for chunk in chunks]
+        plans = [np.split(order, range(self.batch_size, len(order), self.batch_size)) for order in orders]
+        items = [[(index, row) for row in rows.tolist()] for index, plan in enumerate(plans) for rows in plan]
+        batches = self._batches(self._inputs(chunks), items)
+        for chunk, order, plan in zip(chunks, orders, plans, strict=True):
+            with torch.no_grad():
+                parts = [
+                    self._predict_batch([chunk.names[row] for row in rows.tolist()], batch, requests)
+                    for rows, batch in zip(plan, islice(batches, len(plan)), strict=True)
+                ]
+            yield {key: Predictions.concat([part[key] for part in parts]).take(order.argsort()) for key in requests}
+
+    def _batches(self, inputs: Any, items: list[list[tuple[int, int]]]) -> Iterator[Any]:
+        workers = self._loading.get("num_workers", 0)
+        return iter(DataLoader(inputs, batch_sampler=items, collate_fn=pseudo_collate, num_workers=workers))
+
+
+def stack_levels(levels: Sequence[Tensor]) -> Tensor:
+    """The `pyramid` column, (B, levels, width). Zeros widen the narrower levels, and change no cosine."""
+    width = max(level.shape[1] for level in levels)
+    return torch.stack([pad(level, (0, width - level.shape[1])) for level in levels], 1)

@@ -1,0 +1,44 @@
+"""From instances to images: what lets one scorer serve detection and classification."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppal.arrays import Floats, owners
+from ppal.errors import PpalError, unknown
+from ppal.predictions import Predictions
+from ppal.strategies.base import Context, Scorer
+
+_REDUCTIONS = ("sum", "mean", "max")
+
+
+@dataclass
+class InstanceScorer(Scorer):
+    """Scores each instance with a number from 0 up, and reduces them over the image. With none, an image scores 0.
+
+    Detections with a score below `min_score` are left out. A classifier's one instance always counts.
+    """
+
+    min_score: float = 0.05
+    reduce: str = "sum"
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.min_score <= 1:
+            raise PpalError(f"min_score must lie in [0, 1], not {self.min_score}")
+        if self.reduce not in _REDUCTIONS:
+            raise unknown("reduction", self.reduce, _REDUCTIONS)
+
+    @abstractmethod
+    def instance_scores(self, shard: Predictions, context: Context) -> Floats:
+        """(M,)."""
+
+    def score(self, shard: Predictions, context: Context) -> Floats:
+        counted = (shard.scores >= self.min_score) | shard.is_classification
+        values = self.instance_scores(shard, context) * counted
+        if self.reduce == "max":
+            best = np.zeros(len(shard))
+            np.maximum.at(best, owners(shard.counts), values)
+            return best
+        total = shard.sum_per_image(values)
+        return total / shard.sum_per_image(counted).clip(1) if self.reduce == "mean" else total
