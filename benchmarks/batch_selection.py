@@ -1,8 +1,11 @@
-"""Time `coreset` and `badge` against scikit-activeml on the same features and probabilities, in one process."""
+"""Time `coreset` and `badge` against scikit-activeml on the same features and probabilities, in one process.
+
+scikit-activeml's BADGE forms every gradient, twice over: 41 GB at the default size. So it is given a tenth of the pool
+and a tenth of the budget, and the ratio is printed as measured, with ppal doing a hundred times its work.
+"""
 
 import argparse
 import time
-import tracemalloc
 from collections.abc import Callable
 
 import numpy as np
@@ -53,22 +56,18 @@ def main() -> None:
         pool, labelled = table.take(np.arange(args.images)), table.take(np.arange(args.images, total))
         return ppal.select(pool, args.budget, name, labelled=labelled).image_ids
 
+    tenth = args.images // 10
     theirs = {
         "coreset": lambda: CoreSet(random_state=0).query(features, known, batch_size=args.budget),
         "badge": lambda: Badge(random_state=0).query(
-            features, known, FixedClassifier(probs[: args.images]), fit_clf=False, batch_size=args.budget
+            features[:tenth], known[:tenth], FixedClassifier(probs[:tenth]), fit_clf=False, batch_size=args.budget // 10
         ),
     }
     print(f"{args.budget} of {args.images} images, {args.width} features, {args.classes} classes")
     for name, job in theirs.items():
-        tracemalloc.start()  # this first call also imports torch
-        ours(name)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        ours(name)  # imports torch
         fast, slow = seconds(lambda name=name: ours(name)), seconds(job)
-        print(
-            f"{name}: scikit-activeml {slow:.1f} s, ppal {fast:.2f} s ({peak / 2**20:.0f} MB of arrays): {slow / fast:.0f}×"
-        )
+        print(f"{name}: scikit-activeml {slow:.1f} s, ppal {fast:.2f} s, ratio {slow / fast:.0f}×")
 
 
 if __name__ == "__main__":

@@ -1,17 +1,20 @@
 """Writes that survive a kill or a full disk."""
 
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ppal.errors import PpalError
 
+SCRATCH_PREFIX = ".partial-"
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path to write. It replaces `path` once it is whole and on the disk, or else is removed."""
-    scratch = path.with_name(f".partial-{path.name}")
+    scratch = path.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex[:8]}-{path.name}")  # runs may share a cache
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ppal.errors import PpalError, some
+from ppal.files import SCRATCH_PREFIX
 from ppal.loop.ledger import LEDGER_FILE, Ledger
 
 RESULTS_FILE = "results.json"
@@ -36,6 +37,8 @@ def locked(folder: Path) -> Iterator[None]:
             raise PpalError(f"{folder} is in use by another run; wait for it, or choose another --work-dir") from error
         raise PpalError(f"cannot use {folder} as the work folder: {error}") from error
     with closing(lock):
+        for scratch in [*folder.glob(f"{SCRATCH_PREFIX}*"), *folder.glob(f"round-*/**/{SCRATCH_PREFIX}*")]:
+            scratch.unlink()  # from a process that was killed while it wrote
         yield
 
 

@@ -50,7 +50,11 @@ class Run:
         return predict_to_shards(self.learner, images, requests, folder, self.ranks, self.progress)
 
     def remove_predictions(self, folder: Path) -> None:
-        self.ranks.lead(lambda: [shutil.rmtree(found) for found in list(folder.glob("**/predictions"))])
+        def remove() -> None:
+            for found in list(folder.glob("**/predictions")):
+                shutil.rmtree(found)
+
+        self.ranks.lead(remove)
 
     @contextmanager
     def timed(self, number: int, phase: str) -> Iterator[None]:

@@ -47,6 +47,7 @@ def test_killed_in_each_phase(command, finished, tmp_path):
     kill_at("ppal.loop.ledger", "spans", 1)  # labelling
     kill_at("shutil", "rmtree", 4)
     assert victim.finish(command, log) == 0
+    assert not list(folder.glob("**/.partial-*"))
     assert outcome_of(folder) == outcome_of(finished)
 
 

@@ -38,7 +38,7 @@ class TimmBackbone(BaseModule):
                 if name in (last, last.replace(".", "_"), last.partition(".")[0]):
                     break
 
-    def _create(self, pretrained: bool) -> nn.Module:
+    def _create(self, pretrained: bool) -> Any:
         return timm.create_model(self.model_name, pretrained, features_only=True, out_indices=self.out_indices)
 
     def init_weights(self) -> None:
