@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The models in the tests are too small to use a second thread, so two processes share the files.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 READY := .venv/.ready
 
 .PHONY: demo test test-slow lint benchmark
@@ -8,10 +10,10 @@ demo: $(READY)
 	$(BIN)/ppal demo
 
 test: $(READY)
-	$(BIN)/pytest -q
+	$(PYTEST)
 
 test-slow: $(READY)
-	$(BIN)/pytest -q -m slow
+	$(PYTEST) -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -21,6 +23,7 @@ lint: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python benchmarks/selection.py
+	$(BIN)/python benchmarks/batch_selection.py
 
 # MMEngine asks for the OpenCV that needs a display's libraries. Where they are missing, the headless one takes over.
 $(READY): pyproject.toml setup.py

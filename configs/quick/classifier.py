@@ -1,5 +1,5 @@
 # Fine-tune a pretrained timm model: a minute or so a round on a laptop CPU, from a hundred images up.
-model = dict(type="TimmClassifier", backbone="resnet18.a1_in1k", size=96, crop="resized", dropout=0.2)
+model = dict(type="TimmClassifier", backbone="resnet18.a1_in1k", flexible_size=96, crop="resized", dropout=0.2)
 al = dict(min_epoch_steps=25)
 train_dataloader = dict(batch_size=32, num_workers=0)
 val_dataloader = dict(batch_size=128, num_workers=0)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ppal.arrays import owners
-from ppal.datasets.dataset import Dataset, Images
+from ppal.datasets.dataset import Dataset, Images, sort_key
 from ppal.datasets.images import inspect
 from ppal.datasets.records import Part, Problem, Record
 from ppal.errors import PpalError
@@ -16,7 +16,7 @@ def assemble(part: Part) -> tuple[Dataset, list[Problem]]:
     problems = list(part.problems)
     if part.packed is not None:
         return part.packed, problems
-    records = sorted(part.records, key=lambda record: record.name)
+    records = sorted(part.records, key=lambda record: sort_key(record.name))
     headers = np.array([_header(record, problems) for record in records], np.int64).reshape(-1, 3)
     images = Images([r.name for r in records], [r.path for r in records], headers[:, :2], headers[:, 2])
 
@@ -48,6 +48,8 @@ def assemble(part: Part) -> tuple[Dataset, list[Problem]]:
 
 
 def _header(record: Record, problems: list[Problem]) -> tuple[int, int, int]:
+    if record.name.encode(errors="replace").decode() != record.name:
+        problems.append(Problem(ascii(record.path), "", "the file's name is not UTF-8; rename it", fatal=True))
     try:
         header = inspect(record.path)
     except PpalError as error:

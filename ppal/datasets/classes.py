@@ -42,7 +42,9 @@ def read_tiny_imagenet_val(path: Path) -> Part:
 
 def read_csv(path: Path, split: str = "train") -> list[Part]:
     """Rows of a path and a label, and perhaps a split. Paths count from the file's folder."""
-    columns, rows = _table(path)
+    if not (table := label_table(path)):
+        raise PpalError(f"{path}: found no header with the columns 'path' and 'label'")
+    columns, rows = table
     splits: dict[str, list[tuple[str, Path, str, str]]] = {}
     problems = []
     for number, cells in rows:
@@ -65,8 +67,8 @@ def read_csv(path: Path, split: str = "train") -> list[Part]:
     return parts
 
 
-def _table(path: Path) -> tuple[dict[str, int], list[tuple[int, list[str]]]]:
-    """Where each column is, and the rows below the header with their line numbers. Title and empty rows are skipped."""
+def label_table(path: Path) -> tuple[dict[str, int], list[tuple[int, list[str]]]] | None:
+    """Where each column is, and the rows below the header with their line numbers. None for a table of other things."""
     lines = read_text(path).splitlines(keepends=True)
     for delimiter in ",;\t|":
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -85,4 +87,4 @@ def _table(path: Path) -> tuple[dict[str, int], list[tuple[int, list[str]]]]:
                 ]
         if rows and len(rows[0][1]) == 2 and rows[0][1][0].lower().endswith(SUFFIXES):
             return {"path": 0, "label": 1}, rows
-    raise PpalError(f"{path}: found no header with the columns 'path' and 'label'")
+    return None

@@ -10,6 +10,11 @@ import numpy as np
 from ppal.arrays import Array, Bools, Floats, Ints, instances_of, spans
 
 
+def sort_key(name: str) -> tuple[str, str]:
+    """The file's own name comes first. Its folder may be its class, and no order may depend on a hidden label."""
+    return name.rpartition("/")[2], name
+
+
 @dataclass(frozen=True)
 class Images:
     """N images and nothing about their content: all that a learner is given of the pool."""

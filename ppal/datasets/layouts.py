@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from ppal.datasets.classes import read_class_folders, read_csv, read_tiny_imagenet_val
+from ppal.datasets.classes import label_table, read_class_folders, read_csv, read_tiny_imagenet_val
 from ppal.datasets.coco import read_coco
 from ppal.datasets.images import SUFFIXES, files_in
 from ppal.datasets.packed import read_packed
@@ -21,7 +21,7 @@ def read(path: Path) -> list[Part]:
         raise PpalError(f"{given}: no such file or folder")
     if path.is_dir():
         detection = _yolo_yaml, _voc_devkit, _voc_root, _coco, _yolo_names, _voc_folders, _coco_deeper
-        for layout in (read_packed, _tiny_imagenet, *detection, _class_folders, _tables):
+        for layout in (read_packed, _tiny_imagenet, *detection, _tables, _class_folders):
             if parts := layout(path):
                 return parts
     elif path.suffix.lower() == ".json":
@@ -53,8 +53,8 @@ def _folders(root: Path) -> list[Path]:
 
 
 def _yolo_yaml(root: Path) -> list[Part]:
-    files = [path for path in files_in(root, (".yaml", ".yml")) if b"names" in read_bytes(path).replace(b"\0", b"")]
-    files = [path for path in files if path.stem == "data"] or files
+    files = files_in(root, (".yaml", ".yml"))
+    files = [path for path in files if path.stem == "data"] or [path for path in files if b"names" in read_bytes(path)]
     if len(files) > 1:
         raise PpalError(f"{root}: holds {some(path.name for path in files)}; name the one to read")
     return read_yaml(files[0]) if files else []
@@ -86,10 +86,11 @@ def _voc_root(root: Path) -> list[Part]:
         return []
     lists = {split: root / f"ImageSets/Main/{split}.txt" for split in ("trainval", "train", "val", "test")}
     lists = {split: path for split, path in lists.items() if path.is_file() and path.stat().st_size}
-    for splits in (("trainval", "test"), ("train", "val", "test"), ("trainval",)):
-        if set(splits[: 2 if splits[0] == "trainval" else 1]) <= lists.keys():
-            return [read_voc(folder, split, lists[split]) for split in splits if split in lists]
-    return [read_voc(folder, "train")]
+    if "trainval" in lists and ("test" in lists or "train" not in lists):
+        splits = ["trainval", "test"]
+    else:
+        splits = ["train", "val", "test"] if "train" in lists else []
+    return [read_voc(folder, split, lists[split]) for split in splits if split in lists] or [read_voc(folder, "train")]
 
 
 def _voc_folders(root: Path) -> list[Part]:
@@ -105,8 +106,8 @@ def _coco(root: Path) -> list[Part]:
     splits = [folder for folder in _folders(root) if split_of(folder.name)]
     for places in ([root / "annotations"], splits, [root]):
         files = [path for place in places for path in files_in(place, (".json",))]
-        files = [path for path in files if path.name.startswith("instances")] or files
-        if files := [path for path in files if b'"annotations"' in read_bytes(path).replace(b"\0", b"")]:
+        named = [path for path in files if path.name.startswith("instances")]
+        if files := named or [path for path in files if b'"annotations"' in read_bytes(path)]:
             return [read_coco(path, split) for split, path in _by_split(root, files).items()]
     return []
 
@@ -130,9 +131,8 @@ def _class_folders(root: Path) -> list[Part]:
 
     def classes(folder: Path) -> list[Path]:
         inner = [path for path in _folders(folder) if files_in(path, SUFFIXES, deep=True)]
-        return (
-            [] if any(path.name.lower() in ("images", "jpegimages") for path in inner) else inner
-        )  # as in images/ and masks/
+        other_layout = any(path.name.lower() in ("images", "jpegimages") for path in inner)  # such as images and masks
+        return [] if other_layout else inner
 
     splits = [folder for folder in _folders(root) if split_of(folder.name) and classes(folder)]
     sources = _by_split(root, splits or [root])
@@ -143,5 +143,6 @@ def _class_folders(root: Path) -> list[Part]:
 
 
 def _tables(root: Path) -> list[Part]:
-    files = files_in(root, (".csv", ".tsv"))
+    """Tried before class folders: beside a table of labels, folders may be mere batches."""
+    files = [path for path in files_in(root, (".csv", ".tsv")) if label_table(path)]
     return [part for split, path in _by_split(root, files).items() for part in read_csv(path, split)]

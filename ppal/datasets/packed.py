@@ -13,20 +13,15 @@ from ppal.datasets.dataset import Dataset, Images
 from ppal.datasets.records import Part
 from ppal.errors import PpalError, explained
 
+_CIFAR_FOLDERS = ("cifar-10-batches-py", "cifar-100-python")
+
 
 def read_packed(root: Path) -> list[Part]:
     """The set in `root`, which is the folder of its files or the `root` that torchvision was given; or no parts."""
-    places = [
-        root,
-        *(
-            root / inner
-            for inner in ("cifar-10-batches-py", "cifar-100-python", "raw", "MNIST/raw", "FashionMNIST/raw")
-        ),
-    ]
-    marks = {"batches.meta": _cifar, "meta": _cifar, "train-images*idx3-ubyte*": _mnist, "train_32x32.mat": _svhn}
-    found = [
-        (place, read) for place in places for mark, read in marks.items() if any(p.is_file() for p in place.glob(mark))
-    ]
+    places = [root, *(root / inner for inner in (*_CIFAR_FOLDERS, "raw", "MNIST/raw", "FashionMNIST/raw"))]
+    marks = {"train-images*idx3-ubyte*": _mnist, "train_32x32.mat": _svhn}
+    found = [(place, read) for place in places for mark, read in marks.items() if any(place.glob(mark))]
+    found += [(place, _cifar) for place in places if place.name in _CIFAR_FOLDERS and place.is_dir()]
     if len(found) > 1:
         raise PpalError(f"{root}: holds several data sets; name one of {', '.join(str(place) for place, _ in found)}")
     for place, read in found:
@@ -39,7 +34,7 @@ def _cifar(folder: Path, split: str) -> tuple[Array, Any, Sequence[str]]:
     """The files are pickles. torchvision opens them only if their checksums are the published ones."""
     from torchvision.datasets import CIFAR10, CIFAR100
 
-    data = (CIFAR10 if (folder / "batches.meta").exists() else CIFAR100)(folder.parent, train=split == "train")
+    data = (CIFAR10 if folder.name == CIFAR10.base_folder else CIFAR100)(folder.parent, train=split == "train")
     return data.data, data.targets, data.classes
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ppal.datasets.assemble import assemble
-from ppal.datasets.dataset import Dataset
+from ppal.datasets.dataset import Dataset, sort_key
 from ppal.datasets.layouts import read
 from ppal.datasets.records import Problem
 from ppal.errors import PpalError, some
@@ -74,9 +74,7 @@ def load(data: Path, val_data: Path | None = None, holdout: float | None = None)
         problems.append(Problem(str(data), "", "the evaluation images are the training images; holding some out"))
         held_out = None
     if not held_out:
-        by_hash = np.argsort([hashlib.sha1(os.fsencode(name)).hexdigest() for name in pool.images.names])
-        held_out = pool.take(np.sort(by_hash[: max(1, round(len(pool) * (holdout or DEFAULT_HOLDOUT)))]))
-        pool = pool.take(np.sort(by_hash[len(held_out) :]))
+        pool, held_out = _hold_out(pool, holdout or DEFAULT_HOLDOUT)
     return Data(_without(pool, held_out, problems), held_out, problems)
 
 
@@ -101,6 +99,17 @@ def summarise(path: Path) -> Summary:
     whole = _join(joined, classes, []) if joined else None
     boxes = np.bincount(whole.labels, minlength=len(classes)).tolist() if whole else [0] * len(classes)
     return Summary(len(whole or ()), sum(boxes), dict(zip(classes, boxes, strict=True)), problems)
+
+
+def _hold_out(whole: Dataset, share: float) -> tuple[Dataset, Dataset]:
+    """Split by a hash of each file's own name. Class folders often number their files alike, so repeats count too."""
+    repeats: Counter[str] = Counter()
+    hashes = []
+    for name in whole.images.names:
+        repeats[own := sort_key(name)[0]] += 1
+        hashes.append(hashlib.sha1(os.fsencode(f"{own}/{repeats[own]}")).hexdigest())
+    held, rest = np.split(np.argsort(hashes), [max(1, round(len(whole) * share))])
+    return whole.take(np.sort(rest)), whole.take(np.sort(held))
 
 
 def _read_sides(path: Path, problems: list[Problem]) -> tuple[list[Dataset], list[Dataset]]:

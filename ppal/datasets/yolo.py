@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from ppal.datasets.images import SUFFIXES, files_in
-from ppal.datasets.records import Box, Part, Problem, Record, number, read_bytes, read_lines
+from ppal.datasets.records import Box, Part, Problem, Record, number, read_bytes, read_lines, split_of
 from ppal.errors import PpalError
 
 
@@ -101,7 +101,8 @@ def _locate(entry: str, roots: list[Path]) -> Path | None:
     """
     written = Path(entry.replace("\\", "/"))
     parts = [part for part in written.parts if part not in ("..", written.anchor)]
-    tails = [Path(*parts[start:]) for start in range(len(parts))]
+    shortest = 2 if len(parts) > 1 and split_of(parts[-2]) else 1  # test/images is not just any images folder
+    tails = [Path(*parts[start:]) for start in range(len(parts) - shortest + 1)]
     tries = [written, *tails] if written.is_absolute() else [*tails[:1], written, *tails[1:]]
     found = (root / path for path in tries for root in roots if os.path.exists(root / path))  # noqa: PTH110
     return next((Path(os.path.normpath(path)) for path in found), None)

@@ -119,5 +119,8 @@ class Learner(Protocol):
     def evaluate(self, predictions: Predictions, truth: Dataset) -> Evaluation:
         """Score predictions of the images of `truth`."""
 
+    def log(self, metrics: Mapping[str, float], images: int, folder: Path) -> None:
+        """Send a round's metrics to the config's logging back ends, as a point of the learning curve."""
+
     def measure_difficulty(self, predictions: Predictions, truth: Dataset) -> Floats:
         """Class difficulty from predictions of labelled images, for a model that recorded none."""

@@ -25,7 +25,7 @@ def run_rounds(run: Run, budget: Budget, oracle: Oracle) -> dict[str, Any]:
         if number >= len(_publish(run)["rounds"]):
             boxes = f", {len(labelled.labels):,} boxes" * (labelled.task == "detection")
             run.progress.note(f"Round {number}: {len(labelled):,} images{boxes}")
-            _evaluate(run, number)
+            _evaluate(run, number, len(labelled))
         results = _publish(run)
         metrics = results["rounds"][number]["metrics"]
         run.progress.note(f"Round {number}: " + ", ".join(f"{k} {v:.3f}" for k, v in list(metrics.items())[:2]))
@@ -50,7 +50,7 @@ def _reason_to_stop(run: Run, number: int, metrics: Mapping[str, float], labelle
     return f"{number} of {settings.rounds} queries made" if number >= settings.rounds else None
 
 
-def _evaluate(run: Run, number: int) -> None:
+def _evaluate(run: Run, number: int, images: int) -> None:
     models = Models(run)
     difficulty = models.load(models.get(number))
     with run.timed(number, "evaluate"):
@@ -60,6 +60,7 @@ def _evaluate(run: Run, number: int) -> None:
     if difficulty is not None:
         run.ranks.lead(lambda: run.ledger.record_difficulty(number, run.val.classes, difficulty))
     run.ranks.lead(lambda: run.ledger.record_round(number, evaluation))
+    run.ranks.lead(lambda: run.learner.log(evaluation.metrics, images, run.ledger.path.parent))
 
 
 def _query(run: Run, number: int, labelled: Dataset, budget: Budget, oracle: Oracle) -> None:

@@ -39,7 +39,7 @@ def checked(
             where = np.argwhere(~(np.abs(array, dtype=np.float64) <= largest))[0].tolist()
             raise PpalError(f"{name} must be finite, but {name}{where} is {array[tuple(where)]}")
         if bounds and (low < bounds[0] or high > bounds[1]):
-            raise PpalError(f"{name} must lie in [{bounds[0]}, {bounds[1]}], but spans [{low:g}, {high:g}]")
+            raise PpalError(f"{name} must lie in [{bounds[0]}, {bounds[1]}], but spans [{low:.9g}, {high:.9g}]")
         if dtype is np.int64 and array.dtype.kind == "f" and (array % 1).any():
             raise PpalError(f"{name} must hold whole numbers")
     array = np.asarray(array, dtype).view()

@@ -170,3 +170,12 @@ def test_the_demo(tmp_path):
     assert accuracy[-1] > accuracy[0] + 0.2
     assert min(Image.open(tmp_path / name).height for name in ("picks.png", "learning-curve.png")) > 100
     assert np.bincount(datasets.load(tmp_path / "images").train.labels)[9] < 30
+
+
+@pytest.mark.parametrize(("name", "size"), [("test_convnext", 96), ("test_vit", 160)])
+def test_other_timm_models_with_the_default_recipe(digits, tmp_path, name, size):
+    arguments = "--model", name, "--strategy", "learning-loss+badge", "--initial", 8, "--budget", 2, "--rounds", 1
+    brief = "model.pretrained=False", "train_cfg.max_epochs=1", "al.min_epoch_steps=1", "al.subset=20"
+    done = ppal_cli("run", "--data", digits, *arguments, "--work-dir", tmp_path, "--cfg-options", *brief)
+    assert done.code == 0, done.err
+    assert f"{name} at {size} pixels" in done.out and results_of(tmp_path)["rounds"][1]["images"] == 10

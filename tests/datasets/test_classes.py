@@ -149,3 +149,20 @@ def test_svhn_files(tmp_path, monkeypatch):
     monkeypatch.setattr(torchvision_sets.svhn, "check_integrity", lambda *_: True)
     data = datasets.load(tmp_path)
     assert list(labels(data.val).values()) == ["9", "0"] and np.array_equal(data.val.images.pixels, PIXELS[6:])
+
+
+def test_a_table_of_labels_wins_over_folders_and_other_tables_do_not(tmp_path):
+    draw(tmp_path, ["day1/a.png", "day2/b.png"])
+    (tmp_path / "notes.csv").write_text("day,weather\n1,rain")
+    assert datasets.load(tmp_path).train.classes == ("day1", "day2")
+    (tmp_path / "labels.csv").write_text("path,label\nday1/a.png,cat\nday2/b.png,dog")
+    assert datasets.load(tmp_path).train.classes == ("cat", "dog")
+
+
+def test_neither_the_order_nor_the_hold_out_depends_on_the_class_folder(tmp_path):
+    def own_names(root, classes):
+        draw(root, [f"{label}/{index}.png" for index, label in enumerate(classes)])
+        data = datasets.load(root)
+        return [[name[2:] for name in part.images.names] for part in (data.train, data.val)]
+
+    assert own_names(tmp_path / "one", "aaaabbbb") == own_names(tmp_path / "other", "babbaaba")

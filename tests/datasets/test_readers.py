@@ -178,3 +178,13 @@ def test_the_hold_out_is_fixed_and_apart(scenes):
     assert first.val.images.names == again.val.images.names
     assert not set(first.val.images.names) & set(first.train.images.names)
     assert len(datasets.load(scenes, holdout=0.5).val) == 36
+
+
+def test_ultralytics_layout_has_no_test_split_unless_it_is_there(tmp_path):
+    for split in ("train", "val"):
+        draw(tmp_path / "images" / split, ["a.jpg"])
+        (tmp_path / "labels" / split).mkdir(parents=True)
+        (tmp_path / "labels" / split / "a.txt").write_text("1 0.5 0.5 1 1")
+    (tmp_path / "set.yaml").write_text("path: ../datasets/x\ntrain: images/train\nval: images/val\nnames: {1: b, 0: a}")
+    data = datasets.load(tmp_path)
+    assert (len(data.train), len(data.val), data.train.classes, data.problems) == (1, 1, ("a", "b"), [])

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import torch
 
 from tests.support import TINY, ppal_cli
 
@@ -78,3 +79,9 @@ def test_a_loss_of_nan_stops_the_round(scenes, tmp_path):
     )
     assert_one_line(done, "the loss is NaN or infinite at step")
     assert not list(tmp_path.glob("round-*/*.pth"))
+
+
+def test_first_weights_of_another_model(scenes, tmp_path):
+    torch.save({"conv1.weight": torch.ones(1)}, tmp_path / "other.pth")
+    options = "--cfg-options", f"load_from={tmp_path / 'other.pth'}"
+    assert_one_line(ppal_cli("run", TINY, "--data", scenes, "--work-dir", tmp_path / "run", *options), "has only 0 of")

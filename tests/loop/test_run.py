@@ -135,9 +135,13 @@ def test_the_authors_json_splits_are_a_start(from_checkpoint, tmp_path):
 def test_tensorboard_works_through_the_config(from_checkpoint, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    from_checkpoint("--cfg-options", "visualizer.vis_backends.0.type=TensorboardVisBackend")
+    results = from_checkpoint("--cfg-options", "visualizer.vis_backends.0.type=TensorboardVisBackend")
     (events,) = tmp_path.glob("run/round-1/logs/*/vis_data/events.*")
     assert EventAccumulator(str(events)).Reload().Scalars("loss")[0].value > 0
+    curve = EventAccumulator(str(tmp_path / "run/curves")).Reload().Scalars("evaluation/AP50")
+    assert [(p.step, p.value) for p in curve] == [
+        (r["images"], pytest.approx(r["metrics"]["AP50"])) for r in results["rounds"]
+    ]
 
 
 def test_the_docs_example_of_a_users_strategy(from_checkpoint, tmp_path, monkeypatch):

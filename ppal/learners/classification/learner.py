@@ -16,6 +16,7 @@ from torch.nn.functional import layer_norm
 
 from ppal.arrays import Floats, Ints
 from ppal.datasets import Dataset, Images
+from ppal.datasets.dataset import sort_key
 from ppal.errors import PpalError, explained, some
 from ppal.learners import addons
 from ppal.learners.classification.embeddings import Embeddings
@@ -44,6 +45,14 @@ class _DifficultyHook(DifficultyHook):
         return labels, probs, torch.ones_like(probs)
 
 
+def _with_input_size(section: ModelSection) -> ModelSection:
+    """Settle `size`. A model that is built for one size, such as a ViT, keeps its own unless another is asked for."""
+    fixed = timm.create_model(section.backbone, **section.options).pretrained_cfg.get("fixed_input_size")
+    if fixed and section.size:
+        return section.model_copy(update={"options": {"img_size": section.size} | section.options})
+    return section if fixed else section.model_copy(update={"size": section.size or section.flexible_size})
+
+
 class ClassificationLearner(EngineLearner):
     """Any timm model, trained whole, or frozen under a head that trains on its cached embeddings."""
 
@@ -54,20 +63,22 @@ class ClassificationLearner(EngineLearner):
         self, config: Config, settings: LearnerSettings, sample: Dataset, ranks: Ranks, progress: Progress
     ) -> None:
         super().__init__(config, settings, sample.classes, ranks, progress)
-        self._section = section = ModelSection.parse("model", config.model)
+        section = ModelSection.parse("model", config.model)
         if section.num_classes not in (None, len(sample.classes)):
             raise PpalError(f"the config has num_classes={section.num_classes}; the data has {some(sample.classes)}")
         if not timm.is_model(section.backbone) and ":" not in section.backbone:
             raise PpalError(f"unknown model {section.backbone!r}; timm.list_models() has the names")
         with explained(f"the config does not give a working {section.backbone}"):
+            self._section = section = _with_input_size(section)
             torch.manual_seed(0)  # a frozen model with no pretrained weights must be the same in every sitting
-            self._frozen = backbone = self._backbone().to(ranks.device).eval()
+            backbone = self._backbone()
             data_config = timm.data.resolve_model_data_config(backbone.net)
             self._plain = Pixels(section, data_config, augment=False, flip=False)
             self._augmented = Pixels(section, data_config, augment=True, flip=settings.flip)
             self._input_shape: tuple[int, ...] = 3, self._plain.size, self._plain.size
             if section.frozen:
                 backbone.load_pretrained()
+                self._frozen = backbone.to(ranks.device).eval()
                 self._input_shape = tuple(self._embed(sample.images).shape[1:])
             self._model = self._build().eval()
         recipe = section.model_dump(include={"backbone", "pretrained", "small_stem", "options", "size", "mean", "std"})
@@ -142,7 +153,8 @@ class ClassificationLearner(EngineLearner):
         )
         per_instance = {}
         if "dropout_probs" in wanted:
-            torch.manual_seed(derive_seed(self._settings.seed, zlib.crc32(ascii(names).encode())))  # whatever the rank
+            batch_id = zlib.crc32(ascii([sort_key(name)[0] for name in names]).encode())  # the same on any rank
+            torch.manual_seed(derive_seed(self._settings.seed, batch_id))
             per_instance["dropout_probs"] = self._model.network.sample_probs(seen, self._section.dropout_passes)
         scores, labels = probs.max(1)
         table = Predictions(

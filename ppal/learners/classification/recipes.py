@@ -24,6 +24,7 @@ class ModelSection(Section):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0
     dropout_passes: PositiveInt = 25
     size: PositiveInt | None = None
+    flexible_size: PositiveInt | None = None
     crop: Literal["resized", "padded", "none"] = "resized"
     mean: tuple[float, float, float] | None = None
     std: tuple[float, float, float] | None = None

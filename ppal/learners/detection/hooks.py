@@ -26,8 +26,10 @@ class ClassDifficultyHook(DifficultyHook):
     def num_classes(self, runner: Runner) -> int | None:
         model = bare_model(runner)
         self._tap = choose_positive_tap(model)
-        runner.logger.info(f"class difficulty: {self._tap.description if self._tap else 'no training tap'}")
-        return getattr(model, "roi_head", model).bbox_head.num_classes if self._tap else None
+        if self._tap is None:
+            runner.logger.info("this head has no training tap, so no class difficulty is recorded")
+            return None
+        return getattr(model, "roi_head", model).bbox_head.num_classes
 
     def positives(self, runner: Runner) -> tuple[Tensor, ...]:
         return tuple(torch.cat(column) for column in zip(*self._tap.drain(), strict=True))

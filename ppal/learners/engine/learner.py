@@ -12,6 +12,7 @@ from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
 from mmengine.hooks import Hook
 from mmengine.logging import MMLogger
+from mmengine.registry import VISBACKENDS
 from mmengine.runner import set_random_seed
 from torch import Tensor
 from torch.nn.functional import pad
@@ -22,6 +23,7 @@ from ppal.datasets import Dataset, Images
 from ppal.errors import PpalError, explained, some
 from ppal.learners.engine import runner
 from ppal.learners.engine.checkpoints import DIFFICULTY_KEY, read_checkpoint
+from ppal.learners.engine.configs import type_name
 from ppal.learners.engine.hooks import SnapshotHook
 from ppal.learners.engine.precision import uses_bfloat16
 from ppal.learners.engine.sampling import share_of_batch
@@ -45,6 +47,9 @@ class EngineLearner(ABC):
         self._loading = config.get("val_dataloader") or config.get("test_dataloader") or {}
         self.batch_size: int = self._loading.get("batch_size", 1)
         runner.quiet(MMLogger.get_current_instance())
+
+    @abstractmethod
+    def describe(self) -> str: ...
 
     @abstractmethod
     def _build(self, pretrained: bool = True) -> Any:
@@ -76,10 +81,27 @@ class EngineLearner(ABC):
             share_of_batch(self._config.train_dataloader.batch_size, self._ranks)
             self._training_set(sample, sample.images)[0][0]
         if self._config.get("load_from"):
-            read_checkpoint(self._config.load_from)
+            own, given = self._model.state_dict(), read_checkpoint(self._config.load_from)["state_dict"]
+            if (
+                len(fitting := own.keys() & given.keys()) < len(own) / 2
+            ):  # MMEngine would log it, and train from nothing
+                raise PpalError(f"{self._config.load_from} has only {len(fitting)} of the model's {len(own)} weights")
         else:
             with explained("cannot load the pretrained weights (with no network, set load_from to a local checkpoint)"):
                 self._model.init_weights()
+        scaling, batch = self._config.get("auto_scale_lr") or {}, self._config.train_dataloader.batch_size
+        if scaling.get("base_batch_size", batch) != batch and not scaling.get("enable"):
+            self._progress.note(
+                f"The learning rate is meant for a total batch of {scaling['base_batch_size']}, and this run's "
+                f"is {batch}. auto_scale_lr.enable=True would scale it."
+            )
+
+    def log(self, metrics: Mapping[str, float], images: int, folder: Path) -> None:
+        for backend in (self._config.get("visualizer") or {}).get("vis_backends") or []:
+            if type_name(backend) != "LocalVisBackend":  # results.json is the local record
+                writer = VISBACKENDS.build({**backend, "save_dir": str(folder / "curves")})
+                writer.add_scalars({f"evaluation/{name}": value for name, value in metrics.items()}, images)
+                writer.close()
 
     def prepare(self, images: Sequence[Images], folder: Path) -> None:  # noqa: B027  (most learners have nothing to do)
         pass
@@ -89,6 +111,7 @@ class EngineLearner(ABC):
         runner.train(
             self._build(pretrained=not (training.start or self._config.get("load_from"))),
             *self._training_set(training.labelled, training.unlabelled),
+            description=self.describe(),
             config=self._config,
             settings=self._settings,
             folder=training.folder,

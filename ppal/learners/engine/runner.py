@@ -92,6 +92,7 @@ def train(
     dataset: Any,
     groups: Ints,
     *,
+    description: str,
     config: Config,
     settings: LearnerSettings,
     folder: Path,
@@ -151,6 +152,7 @@ def train(
             experiment_name=f"{folder.name}-{name}",
             cfg=config,
         )
+        runner.logger.info(description)
         runner.train()
 
     def finish() -> None:
