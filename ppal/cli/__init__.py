@@ -1,5 +1,6 @@
 """The command line: parse, call the library, print. Slow imports wait inside the commands."""
 
+import io
 import logging
 import os
 import sys
@@ -25,6 +26,8 @@ app.add_typer(data.app, name="data")
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. The user's errors take one line; PPAL_DEBUG=1 shows their tracebacks, and libraries' warnings."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names in any script, on a terminal in any encoding
     debug = bool(os.environ.get("PPAL_DEBUG"))
     if not debug:
         for libraries in ("mmcv", "mmdet", "mmengine", "torch"):

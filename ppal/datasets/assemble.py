@@ -1,12 +1,16 @@
 """From records to a `Dataset`: the checks and repairs that all formats share."""
 
+import re
+import unicodedata
+from collections import Counter
+
 import numpy as np
 
 from ppal.arrays import owners
 from ppal.datasets.dataset import Dataset, Images, sort_key
 from ppal.datasets.images import inspect
 from ppal.datasets.records import Part, Problem, Record
-from ppal.errors import PpalError
+from ppal.errors import PpalError, some
 
 _SLACK = 1.5  # pixels past the frame that rounding and one-based corners explain
 
@@ -36,8 +40,13 @@ def assemble(part: Part) -> tuple[Dataset, list[Problem]]:
     ):
         problems += [Problem(records[image_of[i]].source, boxes[i].place, message) for i in np.flatnonzero(faulty)]
 
-    classes = tuple(dict.fromkeys(part.classes))
-    numbers = {name: number for number, name in enumerate(classes)}
+    tidied = {name: _tidy(name) for name in part.classes}
+    classes = tuple(dict.fromkeys(tidied.values()))
+    places = {name: number for number, name in enumerate(classes)}
+    numbers = {written: places[name] for written, name in tidied.items()}
+    folded = Counter(name.casefold() for name in classes)
+    if alike := [name for name in classes if folded[name.casefold()] > 1]:
+        problems.append(Problem(str(part.source), "", f"{some(alike)} differ only in case; kept as separate classes"))
     labels = np.array([numbers[box.label] for box in boxes], np.int64)
     ignored = np.array([box.ignored for box in boxes], bool)
     areas = np.array([box.area for box in boxes], np.float64)
@@ -45,6 +54,11 @@ def assemble(part: Part) -> tuple[Dataset, list[Problem]]:
     counts = np.bincount(image_of[kept], minlength=len(records))
     columns = labels[kept], corners[kept], ignored[kept], areas[kept]
     return Dataset(images, classes, counts, *columns, part.task), problems
+
+
+def _tidy(name: str) -> str:
+    """Class names that look alike are one: accents composed, any run of spaces or control characters one space."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", unicodedata.normalize("NFC", name)).split())
 
 
 def _header(record: Record, problems: list[Problem]) -> tuple[int, int, int]:

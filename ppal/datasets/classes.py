@@ -51,17 +51,18 @@ def read_csv(path: Path, split: str = "train") -> list[Part]:
         row = {key: cells[at] if at < len(cells) else "" for key, at in columns.items()}
         name, place = row["path"].replace("\\", "/"), f"line {number}"
         where = split_of(row["split"]) if "split" in row else split
-        if name and row["label"] and where:
-            splits.setdefault(where, []).append((name, Path(os.path.normpath(path.parent / name)), row["label"], place))
-        else:
-            fault = (
-                "no path"
-                if not name
-                else "no label"
-                if where
-                else f"the split {row['split']!r} is not train, val or test"
-            )
+        faults = {
+            "more values than columns; quote a value that holds the separator": row["beyond"],
+            "a line break within a value; is a quote left open?": "\n" in name + row["label"],
+            "no path": not name,
+            "no label": not row["label"],
+            f"the split {row.get('split')!r} is not train, val or test": not where,
+        }
+        if fault := next((message for message, found in faults.items() if found), None):
             problems.append(Problem(str(path), place, fault, fatal=True))
+        else:
+            image = Path(os.path.normpath(path.parent / name))
+            splits.setdefault(str(where), []).append((name, image, row["label"], place))
     parts = [_part(name, path, found) for name, found in splits.items()] or [_part(split, path, [])]
     parts[0].problems = problems
     return parts
@@ -82,9 +83,8 @@ def label_table(path: Path) -> tuple[dict[str, int], list[tuple[int, list[str]]]
             if found["path"] and found["label"]:
                 if {"xmin", "bbox", "x"} & set(titles):
                     raise PpalError(f"{path}: holds boxes; for detection, use COCO, VOC or YOLO files")
-                return {key: at[0] for key, at in found.items() if at}, [
-                    row for row in rows[index + 1 :] if row[1] != cells
-                ]
+                columns = {key: at[0] for key, at in found.items() if at} | {"beyond": len(cells)}
+                return columns, [row for row in rows[index + 1 :] if row[1] != cells]
         if rows and len(rows[0][1]) == 2 and rows[0][1][0].lower().endswith(SUFFIXES):
-            return {"path": 0, "label": 1}, rows
+            return {"path": 0, "label": 1, "beyond": 2}, rows
     return None

@@ -61,14 +61,14 @@ def run(
         detector: a name such as "atss", or an MMDetection config file.
         options: overrides by dotted key, such as `{"al.data": "data/pets", "train_cfg.max_epochs": 4}`.
     """
-    options, progress = options or {}, progress or Progress()
+    options = {key: str(value) if isinstance(value, Path) else value for key, value in (options or {}).items()}
+    progress = progress or Progress()
     own = read_config(config) if config else Config()
     with ranks.join() as team, ExitStack() as stack:
         # The data tells the task, and the task the recipe. Only a detector's file can still name the data.
         named = "al.data" in options or own.get("al", {}).get("data") or not detector
-        source = _settings(
-            (own if named else tasks.compose("detection", own, detector, options)).get("al", {}), options
-        )
+        naming = own if named else tasks.compose("detection", own, detector, options)
+        source = _settings(naming.get("al", {}), options)
         data = team.lead(lambda: datasets.load(source.data, source.val_data, source.holdout))
         data.require_usable()
         task = data.train.task
@@ -112,7 +112,7 @@ def run(
 
 
 def _settings(section: Mapping[str, Any], options: Mapping[str, Any]) -> Settings:
-    """The settings before the task's recipe adds its own: enough to find the data, and to fail early on a name."""
+    """The settings before the task's recipe adds its own: enough to find the data."""
     config = Config({"al": dict(section)})
     config.merge_from_dict({key: value for key, value in options.items() if key.startswith("al.")})
     if not config.al.get("data"):

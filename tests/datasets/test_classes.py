@@ -78,6 +78,8 @@ def test_csv_with_a_split_column(tmp_path):
         ("path,label\na.png,cat\nc.png,dog\n", "c.png is missing"),
         ("path,label\na.png,cat\na.png,dog\n", "annotated twice"),
         ("path,label,split\na.png,cat,train\nb.png,cat,other\n", "line 3: the split 'other'"),
+        ("path,label\na.png,cat, big\n", "line 2: more values than columns"),
+        ('path,label\na.png,"cat\nb.png,dog\n', "is a quote left open"),
         ("filename,class,xmin\na.png,cat,3\n", "holds boxes"),
         ("one,two\n1,2\n", "found no header"),
     ],
@@ -166,3 +168,10 @@ def test_neither_the_order_nor_the_hold_out_depends_on_the_class_folder(tmp_path
         return [[name[2:] for name in part.images.names] for part in (data.train, data.val)]
 
     assert own_names(tmp_path / "one", "aaaabbbb") == own_names(tmp_path / "other", "babbaaba")
+
+
+def test_class_names_that_look_alike_are_one_class(tmp_path):
+    draw(tmp_path, ["a.png", "b.png", "c.png"])
+    (tmp_path / "labels.csv").write_text("path,label\na.png,le café\nb.png,le\u00a0 cafe\u0301\nc.png,Le café", "utf-8")
+    summary = datasets.summarise(tmp_path)
+    assert summary.classes == {"le café": 2, "Le café": 1} and "differ only in case" in summary.problems[0].message
