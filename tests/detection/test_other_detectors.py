@@ -1,8 +1,11 @@
 """Detectors beyond the six, from their stock configs: shrunk, and trained enough to detect something."""
 
+import subprocess
+import sys
+
 import pytest
 
-from tests.support import ppal_cli, results_of
+from tests.support import ROOT, TINY, ppal_cli, results_of
 
 SHRUNK = """
 _base_ = "mmdet::{stock}"
@@ -105,3 +108,30 @@ def test_a_ppal_round(scenes, tmp_path, name):
     assert first["metrics"]["AP50"] > 0 and min(first["class_difficulty"].values()) < 1
     assert all(scores["dcus"] > 0 for scores in first["scores"]) and second["images"] == 24
     assert sum(scores["cluster_size"] for scores in first["scores"]) > 4
+
+
+OWN_HEAD = """
+from mmdet.models.dense_heads import ATSSHead
+from mmdet.registry import MODELS
+
+@MODELS.register_module()
+class OwnHead(ATSSHead):
+    def loss_by_feat(self, *args, **kwargs):
+        return super().loss_by_feat(*args, **kwargs)
+"""
+
+
+def test_a_users_own_head_in_a_fresh_process(scenes, tmp_path):
+    (tmp_path / "own_head.py").write_text(OWN_HEAD)
+    changes = "custom_imports = dict(imports=['own_head'])\nmodel = dict(bbox_head=dict(type='OwnHead'))"
+    (tmp_path / "own.py").write_text(f"_base_ = {str(TINY)!r}\n{changes}")
+    arguments = tmp_path / "own.py", "--data", scenes, "--rounds", "1", "--work-dir", tmp_path / "run"
+    output = subprocess.check_output([sys.executable, ROOT / "tools/al_train.py", *arguments], text=True)
+    assert "box tap: exact (dense head); class difficulty from predictions matched" in output
+    assert len(results_of(tmp_path / "run")["rounds"]) == 2
+
+
+def test_a_model_that_needs_masks_is_refused(scenes):
+    assert (
+        "trains on masks" in ppal_cli("run", "--data", scenes, "--detector", "mmdet::solo/solo_r50_fpn_1x_coco.py").err
+    )

@@ -8,7 +8,16 @@ from mmdet.registry import DATASETS
 from mmengine.config import Config
 
 from ppal.errors import PpalError, some, unknown
-from ppal.learners.engine.configs import builds_model, finish, locate, nodes, on_top_of, read_config, type_name
+from ppal.learners.engine.configs import (
+    builds_model,
+    custom_imports,
+    finish,
+    locate,
+    nodes,
+    on_top_of,
+    read_config,
+    type_name,
+)
 
 DETECTORS = ("faster-rcnn", "retinanet", "ssd", "fcos", "atss", "ddod")
 DEFAULT_DETECTOR = "atss"
@@ -45,11 +54,14 @@ def _swap_detector(own: Config, detector: str) -> Config:
         shipped = read_detector(origin, family)
         follows |= {key for key in {*shipped, *other} - {"al"} if own.get(key) == shipped.get(key)}
     kept = {key: value for key, value in own.items() if key not in follows}
-    return Config(kept | {key: value for key, value in other.items() if key in follows})
+    taken = {key: value for key, value in other.items() if key in follows}
+    return Config(kept | taken | {"custom_imports": custom_imports(own, other)})
 
 
 def _drop_masks(config: Config) -> None:
     """Labels are boxes, so a Mask R-CNN trains as its box branch."""
+    if config.model.keys() & {"mask_head", "panoptic_head", "semantic_head"}:
+        raise PpalError(f"{type_name(config.model)} trains on masks, and the labels are boxes")
     roi_head = config.model.get("roi_head") or {}
     for key in ("mask_head", "mask_roi_extractor"):
         roi_head.pop(key, None)

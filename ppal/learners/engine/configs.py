@@ -37,22 +37,19 @@ Config._get_cfg_path = staticmethod(_base_path)
 
 
 def read_config(name: str) -> Config:
-    """Read a config. Its `custom_imports` may name modules beside it or in the current folder."""
+    """Read a config. Its `custom_imports` wait for `finish`, and may lie beside it or in the current folder."""
     path = locate(name)
     if not path.is_file():
         raise PpalError(f"{name}: no such config file")
     sys.path += [folder for folder in (str(path.resolve().parent), str(Path.cwd())) if folder not in sys.path]
     with explained(f"cannot read the config {name}"):
-        config = Config.fromfile(path, import_custom_modules=False)
-        import_custom(config)
-    return config
+        return Config.fromfile(path, import_custom_modules=False)
 
 
-def import_custom(config: Config) -> None:
-    modules = config.get("custom_imports", {}).get("imports", [])
-    for module in [modules] if isinstance(modules, str) else modules:
-        with explained(f"cannot import {module}, named in custom_imports"):
-            __import__(module)
+def custom_imports(*configs: Config) -> dict[str, list[str]]:
+    """A `custom_imports` section with the modules of all `configs`."""
+    named = (config.get("custom_imports", {}).get("imports", []) for config in configs)
+    return {"imports": list(dict.fromkeys(m for some in named for m in ([some] if isinstance(some, str) else some)))}
 
 
 def builds_model(config: Config) -> bool:
@@ -62,15 +59,20 @@ def builds_model(config: Config) -> bool:
 
 def on_top_of(recipe: Config, own: Config) -> Config:
     with explained("cannot lay the config over the recipe"):
-        recipe.merge_from_dict(dict(own.items()))
+        recipe.merge_from_dict({**dict(own.items()), "custom_imports": custom_imports(recipe, own)})
     return recipe
 
 
 def finish(config: Config, options: Mapping[str, Any]) -> Config:
-    """Apply the overrides, and check that the config can train."""
+    """Apply the overrides, import the user's modules, and check that the config can train.
+
+    A task's package calls this, so its repairs are in place before a user's module imports its libraries.
+    """
     with explained("cannot apply the options"):
         config.merge_from_dict(dict(options))
-    import_custom(config)
+    for module in custom_imports(config)["imports"]:
+        with explained(f"cannot import {module}, named in custom_imports"):
+            __import__(module)
     for key in ("model", "train_dataloader", "train_cfg", "optim_wrapper"):
         if not config.get(key):
             raise PpalError(f"not a training config: it has no {key}")

@@ -87,7 +87,7 @@ class EngineLearner(ABC):
             ):  # MMEngine would log it, and train from nothing
                 raise PpalError(f"{self._config.load_from} has only {len(fitting)} of the model's {len(own)} weights")
         else:
-            with explained("cannot load the pretrained weights (with no network, set load_from to a local checkpoint)"):
+            with explained("cannot load the pretrained weights, which need a network once (or set load_from)"):
                 self._model.init_weights()
         scaling, batch = self._config.get("auto_scale_lr") or {}, self._config.train_dataloader.batch_size
         if scaling.get("base_batch_size", batch) != batch and not scaling.get("enable"):
