@@ -35,6 +35,11 @@ RUNS = {name: ({"al.strategy": name}, "random") for name in strategies.names()} 
     "random, warm, semi-supervised": (RANDOM | WARM | SEMI, "random, warm"),
     "cod, semi-supervised": ({"al.strategy": "cod"} | SEMI, "random, warm, semi-supervised"),
 }
+# The scorers whose batches crowd into one class, with a selector to spread them.
+RUNS |= {
+    f"{name}+ccms": ({"al.strategy": f"{name}+ccms", "al.strategy_options.expansion": 20}, RUNS[name][1])
+    for name in ("cod", "kl-disagreement", "learning-loss", "tod", "vaal")
+}
 
 
 def folder_of(args: argparse.Namespace, name: str, seed: int) -> Path:
@@ -82,19 +87,26 @@ def main() -> None:
     if parts > 1:
         return
 
+    data = datasets.load(args.data)
+    truth = dict(zip(data.train.images.names, data.train.labels, strict=True))
+
+    def top_share(name: str) -> float:
+        """The mean share of a query that its most frequent true class takes."""
+        queries = [one["picked"] for seed in args.seeds for one in rounds[name, seed][:-1]]
+        return np.mean([np.bincount([truth[image] for image in query]).max() / len(query) for query in queries])
+
     def curves(name: str) -> np.ndarray:
         return 100 * np.array([[one["metrics"]["accuracy"] for one in rounds[name, seed]] for seed in args.seeds])
 
-    print(
-        "| run | last accuracy | against | gain at the last round | mean gain over the queries |\n|---|---|---|---|---|"
-    )
-    for name in sorted(RUNS, key=lambda name: -curves(name)[:, -1].mean()):
-        gains = (curves(name) - curves(RUNS[name][1]))[:, 1:]
-        last, mean = (f"{part.mean():+.1f} ± {part.std(ddof=1):.1f}" for part in (gains[:, -1], gains.mean(1)))
-        print(f"| {name} | {curves(name)[:, -1].mean():.1f} | {RUNS[name][1]} | {last} | {mean} |")
-    val = datasets.load(args.data).val
+    print("| run | against | last accuracy | mean gain | top class |\n|---|---|---|---|---|")
+    for name, (_, baseline) in RUNS.items():
+        gains = (curves(name) - curves(baseline))[:, 1:].mean(1)
+        gain = f"{gains.mean():+.1f} ± {gains.std(ddof=1):.1f}"
+        print(f"| {name} | {baseline} | {curves(name)[:, -1].mean():.1f} | {gain} | {top_share(name):.0%} |")
     for name in ("learning-loss", "cod"):
-        print(f"{name}: ρ with the true loss", *(f"{correlation(args, name, seed, val):.2f}" for seed in args.seeds))
+        print(
+            f"{name}: ρ with the true loss", *(f"{correlation(args, name, seed, data.val):.2f}" for seed in args.seeds)
+        )
 
 
 if __name__ == "__main__":

@@ -24,13 +24,14 @@ def farthest_first(between: Distances, nearest: Floats, count: int, rng: np.rand
     nearest = nearest.astype(np.float32)
     picks: list[int] = []
     gaps: list[float] = []
+    shuffled = rng.spawn(1)[0].permutation(len(nearest))  # ties fall by seed: a pool's order may follow its classes
     while len(picks) < count:
         done = len(picks)
         if np.isposinf(nearest).all():
             picks.append(int(rng.integers(len(nearest))))
             gaps.append(np.inf)
         else:
-            ranked = np.argsort(-nearest, kind="stable")[: len(nearest) - done]
+            ranked = shuffled[np.argsort(-nearest[shuffled], kind="stable")][: len(nearest) - done]
             shortlist = ranked[:_SHORTLIST]
             bound = nearest[ranked[_SHORTLIST]] if len(ranked) > _SHORTLIST else np.finfo(np.float32).min
             within, local = between(shortlist, shortlist), nearest[shortlist]

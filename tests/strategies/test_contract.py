@@ -87,9 +87,12 @@ def test_costs_never_exceed_the_budget(name):
     assert 25 <= spent <= 40
 
 
-@pytest.mark.parametrize("name", ["random", "entropy", "dcus", "ppal"])
+@pytest.mark.parametrize(
+    "name", ["random", "entropy", "margin", "ppal", "ccms", "jaccard", "global", "coreset", "badge"]
+)
 def test_ties_fall_by_seed(name):
-    picks = {tuple(ppal.select(POOLS["identical images"], 3, name, seed).image_ids) for seed in range(6)}
+    picks = {tuple(ppal.select(POOLS["identical images"], 5, name, seed).image_ids[1:]) for seed in range(6)}
+    assert len({image for one in picks for image in one}) > 10
     assert len(picks) == 6
 
 
