@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import conv2d
 
 from ppal.arrays import Floats, Ints, spans, starts
 from ppal.strategies.vectors import unit
@@ -38,7 +39,6 @@ def matched_sums(
     """
     size = _TILE.get(torch.device(device).type, _LARGE_TILE)
     sums = torch.zeros(num_images, num_images, device=device)
-    scratch = torch.empty(size * size, device=device)
     by_class = np.argsort(labels, kind="stable")
     for span in spans(np.unique(labels, return_counts=True)[1]):
         members = by_class[span]
@@ -51,7 +51,7 @@ def matched_sums(
             for slots, real in _pack(np.unique(images[members], return_counts=True)[1], size)
         ]
         for index, tile in enumerate(tiles):
-            blocks = [_match(tile, other, scratch) for other in tiles[index:]]
+            blocks = [_match(tile, other) for other in tiles[index:]]
             blocks[0] /= 2  # a tile against itself holds each pair twice
             columns = torch.cat([other.images for other in tiles[index:]])
             sums.view(-1).index_add_(
@@ -78,11 +78,19 @@ def _pack(counts: Ints, size: int) -> Iterator[tuple[Ints, np.ndarray]]:
         start += len(group)
 
 
-def _match(a: _Tile, b: _Tile, scratch: Tensor) -> Tensor:
+def _match(a: _Tile, b: _Tile) -> Tensor:
     """(images of a, images of b): the weighted best matches in both directions."""
-    shape = len(a.features), len(b.features)
-    cosines = torch.mm(a.features, b.features.T, out=scratch[: shape[0] * shape[1]].view(shape))
-    cosines = cosines.view(*a.weights.shape, *b.weights.shape)
+    cosines = _products(a.features, b.features).reshape(*a.weights.shape, *b.weights.shape)
     from_a = cosines.amax(2).add_(1).mul_(a.weights[:, :, None]).sum(0)
     from_b = cosines.amax(0).add_(1).mul_(b.weights).sum(1)
     return from_a.add_(from_b)
+
+
+def _products(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b.T. As a 1×1 convolution it goes to oneDNN, which uses AVX-512 on AMD processors too, where MKL does not.
+
+    Small products would not repay oneDNN's set-up, and on a GPU a convolution would round to TF32.
+    """
+    if a.is_cpu and min(len(a), len(b)) >= 256:
+        return conv2d(a[None, :, None].permute(0, 3, 1, 2), b[:, :, None, None])[0, :, :, 0].T
+    return a @ b.T

@@ -47,7 +47,7 @@ def test_similarity_is_the_formula(seed, counts, classes, width, tile):
 
 
 def test_only_the_hundred_best_detections_take_part():
-    pool = random_pool(counts=[160, 130, 99, 0, 3], classes=2, width=256)
+    pool = random_pool(counts=[160, 130, 99, 0, 3], classes=1, width=256)
     np.testing.assert_allclose(ppal.ccms_similarity(pool), brute_force(pool), atol=1e-5, rtol=0)
 
 
