@@ -35,11 +35,12 @@ RUNS = {name: ({"al.strategy": name}, "random") for name in strategies.names()} 
     "random, warm, semi-supervised": (RANDOM | WARM | SEMI, "random, warm"),
     "cod, semi-supervised": ({"al.strategy": "cod"} | SEMI, "random, warm, semi-supervised"),
 }
-# The scorers whose batches crowd into one class, with a selector to spread them.
+# The scorers that trail random, with a selector to spread their batches.
 RUNS |= {
     f"{name}+ccms": ({"al.strategy": f"{name}+ccms", "al.strategy_options.expansion": 20}, RUNS[name][1])
-    for name in ("cod", "kl-disagreement", "learning-loss", "tod", "vaal")
+    for name in ("cod", "kl-disagreement", "learning-loss", "tod", "vaal", "entropy", "dbal", "egl")
 }
+RUNS["random+coreset"] = {"al.strategy": "random+coreset"}, "random"  # few candidates hold few outliers
 
 
 def folder_of(args: argparse.Namespace, name: str, seed: int) -> Path:

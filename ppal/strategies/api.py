@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppal.errors import PpalError
+from ppal.errors import PpalError, some
 from ppal.predictions import Predictions, compare
 from ppal.predictions.checks import checked, checked_count
 from ppal.strategies.base import Context
@@ -69,5 +69,17 @@ def select(
         others = members if stage.needs.versus == "committee" else [] if previous is None else [previous]
         if stage.needs.versus == "committee" and not others and "member_probs" not in pool:
             raise PpalError(f"{stage.name} needs a committee: pass members=, or a pool with the column 'member_probs'")
-        tables.append(compare([pool, *others]) if stage.needs.versus and others else pool)
+        tables.append(
+            compare([pool, *(_on_images_of(pool, other) for other in others)])
+            if stage.needs.versus and others
+            else pool
+        )
     return strategy.select(tables[0], checked_count("budget", budget), context, costs, selector_pool=tables[-1])
+
+
+def _on_images_of(pool: Predictions, other: Predictions) -> Predictions:
+    """`other` in the pool's order. It may hold more images, as the last round's pool does."""
+    rows = {image: row for row, image in enumerate(other.image_ids)}
+    if absent := [image for image in pool.image_ids if image not in rows]:
+        raise PpalError(f"the predictions to compare with lack the images {some(absent)}")
+    return other.take(np.array([rows[image] for image in pool.image_ids], np.int64))

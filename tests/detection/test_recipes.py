@@ -123,12 +123,16 @@ def test_confirmed_empty_images_are_trained_on(scenes):
 
 @pytest.mark.slow
 @every_detector
-@pytest.mark.parametrize(("family", "data"), [("coco", "tiny-coco"), ("voc", "voc-100/gts/pascalvoc_format")])
-def test_every_protocol_runs_a_shortened_round(shared, tmp_path, family, data, detector):
+@pytest.mark.parametrize(
+    ("family", "data"), [("quick", "tiny-coco"), ("coco", "tiny-coco"), ("voc", "voc-100/gts/pascalvoc_format")]
+)
+def test_every_config_runs_a_shortened_round(shared, tmp_path, family, data, detector):
     """Two steps from random weights, on small inputs: this shows that the parts fit, and nothing of accuracy."""
     path = f"ppal::{family}/{detector}.py"
     options = ["train_cfg.max_epochs=1", "train_dataloader.batch_size=2", "model.backbone.init_cfg=None"]
-    if detector == "ssd":
+    if family == "quick":
+        options = ["train_cfg.max_epochs=1", "al.min_epoch_steps=1", "model.backbone.pretrained=False"]
+    elif detector == "ssd":
         options += ["train_dataloader.dataset.times=1"]
     else:
         options += [
@@ -139,4 +143,4 @@ def test_every_protocol_runs_a_shortened_round(shared, tmp_path, family, data, d
     done = ppal_cli("run", path, *arguments, "--cfg-options", *options)
     assert done.code == 0, done.err
     rounds = results_of(tmp_path)["rounds"]
-    assert [one["images"] for one in rounds] == [4, 6] and ("AP" in rounds[1]["metrics"]) == (family == "coco")
+    assert [one["images"] for one in rounds] == [4, 6] and ("AP" in rounds[1]["metrics"]) == (family != "voc")

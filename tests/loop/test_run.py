@@ -158,3 +158,11 @@ def test_loader_workers_do_not_change_the_result(finished, scenes, tmp_path):
     workers = "train_dataloader.num_workers=2", "val_dataloader.num_workers=1"
     ppal_cli("run", TINY, "--data", scenes, "--work-dir", tmp_path, "--rounds", 1, "--cfg-options", *workers)
     assert outcome_of(tmp_path)["rounds"][0] == outcome_of(finished)["rounds"][0]
+
+
+@pytest.mark.slow
+def test_the_demos_score_rises_each_round(tmp_path):
+    assert ppal_cli("demo", "--work-dir", tmp_path).code == 0
+    scores = [one["metrics"]["AP"] for one in results_of(tmp_path)["rounds"]]
+    assert scores == sorted(scores) and scores[-1] > scores[0] + 0.1
+    assert (tmp_path / "picks.png").stat().st_size and (tmp_path / "learning-curve.png").stat().st_size

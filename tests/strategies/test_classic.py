@@ -129,6 +129,8 @@ def test_committee_and_dropout_scores_are_their_formulas():
 def test_cod_matches_the_worked_value():
     now, before = classified([[0.7, 0.2, 0.1]]), classified([[0.4, 0.5, 0.1]])
     assert scores_by_image(now, "cod", previous=before) == pytest.approx([0.09])
+    larger = classified([[0.4, 0.5, 0.1], [1, 0, 0]]).take(np.array([1, 0]))
+    assert scores_by_image(now, "cod", previous=larger) == pytest.approx([0.09])
     assert scores_by_image(now, "cod") == pytest.approx([1 - 0.54])
 
 
@@ -150,3 +152,10 @@ def test_detections_are_matched_by_iou_and_an_unmatched_one_meets_background():
 def test_models_that_agree_have_no_disagreement(name):
     pool = random_pool(instance_columns=None)
     assert max(scores_by_image(pool, name, previous=pool, members=[pool, pool])) < 1e-6
+
+
+@pytest.mark.parametrize("name", ["coreset", "badge"])
+def test_a_pool_whose_pairs_would_not_fit_in_memory(name):
+    generator = np.random.default_rng(0)
+    pool = classified(generator.dirichlet(np.ones(3), 400_000), generator.normal(size=(400_000, 4)))  # 640 GB of pairs
+    assert len(set(ppal.select(pool, 10, name).image_ids)) == 10

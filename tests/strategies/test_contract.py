@@ -125,7 +125,7 @@ def test_ppal_takes_one_image_from_each_group_of_near_duplicates(seed):
         (dict(pool=random_pool(counts=[1] * 50_001), strategy="ccms"), "put a scorer first"),
         (dict(strategy="vote-entropy", pool=random_pool(instance_columns=None)), "needs a committee"),
         (dict(strategy="bald", pool=random_pool(instance_columns=None)), "'dropout_probs' is needed"),
-        (dict(strategy="cod", previous=random_pool(images=3)), "the same images in the same order"),
+        (dict(strategy="cod", previous=random_pool(images=3)), "lack the images image-3, "),
         (dict(strategy="margin", options={"margin": {"reduce": "median"}}), "unknown reduction"),
         (dict(strategy="coreset", labelled=random_pool(width=3)), "width 3"),
     ],
