@@ -19,7 +19,7 @@ T = TypeVar("T")
 _PATIENCE = timedelta(days=7)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ranks:
     index: int = 0
     size: int = 1
@@ -65,9 +65,12 @@ def join() -> Iterator[Ranks]:
         return
     try:
         dist.init_process_group("gloo" if device == "cpu" else "nccl")
-        yield Ranks(dist.get_rank(), dist.get_world_size(), device, dist.new_group(backend="gloo", timeout=_PATIENCE))
+        team = Ranks(dist.get_rank(), dist.get_world_size(), device, dist.new_group(backend="gloo", timeout=_PATIENCE))
+        yield team
     except RuntimeError as error:
         if isinstance(error, dist.DistError) or "gloo" in str(error).lower():  # gloo raises plain RuntimeErrors
             raise PpalError("lost contact with another rank; run the same command again to resume") from error
         raise
     dist.destroy_process_group()
+    # The last reference ends the group's threads. One that outlives the interpreter aborts the process as it exits.
+    team._waiting_room = None

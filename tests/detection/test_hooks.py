@@ -24,7 +24,7 @@ def test_a_runs_config_and_model_work_in_stock_mmdetection(finished, scenes, tmp
         metainfo=dict(classes=tuple("0123456789")),
     )
     config.test_evaluator = [
-        dict(type="CocoMetric"),
+        dict(type="CocoMetric", ann_file=annotations),
         dict(type="DumpDetResults", out_file_path=str(tmp_path / "boxes.pkl")),
     ]
     config.test_dataloader.dataset.pipeline.insert(2, dict(type="LoadAnnotations"))
