@@ -115,7 +115,8 @@ class Ledger:
     def add_seconds(self, number: int, phase: str, seconds: float) -> None:
         with self._transaction() as db:
             db.execute(
-                "INSERT INTO timings VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET seconds = seconds + excluded.seconds",
+                "INSERT INTO timings VALUES (?, ?, ?) "
+                "ON CONFLICT (round, phase) DO UPDATE SET seconds = seconds + excluded.seconds",
                 [number, phase, seconds],
             )
 
