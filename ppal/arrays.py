@@ -30,3 +30,8 @@ def instances_of(counts: Ints, rows: Ints) -> Ints:
 def spans(counts: Ints) -> list[slice]:
     """Each row's instances, as a slice."""
     return [slice(start, start + count) for start, count in zip(starts(counts).tolist(), counts.tolist(), strict=True)]
+
+
+def in_groups(rows: Ints, size: int) -> list[Ints]:
+    """`rows` cut into consecutive groups of `size`; the last may be shorter."""
+    return np.split(rows, range(size, len(rows), size))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ppal.datasets.dataset import base_name
 from ppal.datasets.records import Box, Part, Problem, Record, flag, number, read_bytes, stated_size
 from ppal.errors import PpalError
 
@@ -20,7 +21,7 @@ def read_coco(path: Path, split: str) -> Part:
     part = Part(split, path, list(categories.values()), [])
     records = {}
     for key, item in images.items():
-        name = names[key].rpartition("/")[2] if flat else names[key]
+        name = base_name(names[key]) if flat else names[key]
         records[key] = Record(name, os.path.join(folder, name), source)  # noqa: PTH118  (a hot path)
         try:
             records[key].size = stated_size(item.get("width"), item.get("height"))
@@ -113,7 +114,7 @@ def _image_folder(path: Path, names: list[str]) -> tuple[Path, bool]:
 
     def found(place: tuple[Path, bool]) -> int:
         folder, flat = place
-        return sum(os.path.isfile(folder / (name.rpartition("/")[2] if flat else name)) for name in sample)  # noqa: PTH113
+        return sum(os.path.isfile(folder / (base_name(name) if flat else name)) for name in sample)  # noqa: PTH113
 
     best = max(places, key=found)
     return best if found(best) else (path.parent, False)

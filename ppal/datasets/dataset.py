@@ -10,9 +10,14 @@ import numpy as np
 from ppal.arrays import Array, Bools, Floats, Ints, instances_of, spans
 
 
+def base_name(name: str) -> str:
+    """An image's name without its folders."""
+    return name.rpartition("/")[2]
+
+
 def sort_key(name: str) -> tuple[str, str]:
     """The file's own name comes first. Its folder may be its class, and no order may depend on a hidden label."""
-    return name.rpartition("/")[2], name
+    return base_name(name), name
 
 
 @dataclass(frozen=True)

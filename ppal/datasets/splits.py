@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ppal.datasets.assemble import assemble
-from ppal.datasets.dataset import Dataset, sort_key
+from ppal.datasets.dataset import Dataset, base_name
 from ppal.datasets.layouts import read
 from ppal.datasets.records import Problem
 from ppal.errors import PpalError, some
@@ -106,7 +106,7 @@ def _hold_out(whole: Dataset, share: float) -> tuple[Dataset, Dataset]:
     repeats: Counter[str] = Counter()
     hashes = []
     for name in whole.images.names:
-        repeats[own := sort_key(name)[0]] += 1
+        repeats[own := base_name(name)] += 1
         hashes.append(hashlib.sha1(os.fsencode(f"{own}/{repeats[own]}")).hexdigest())
     held, rest = np.split(np.argsort(hashes), [max(1, round(len(whole) * share))])
     return whole.take(np.sort(rest)), whole.take(np.sort(held))

@@ -9,6 +9,7 @@ from ppal import strategies
 from ppal.arrays import Ints
 from ppal.datasets import Dataset, Images
 from ppal.datasets.coco import listed_images
+from ppal.datasets.dataset import base_name
 from ppal.errors import PpalError, some
 from ppal.loop.budget import Budget
 from ppal.loop.oracle import Oracle
@@ -53,9 +54,9 @@ def _listed(file: Path, pool: Images) -> Ints:
     exact = {name: row for row, name in enumerate(pool.names)}
     by_base_name = defaultdict(list)
     for row, name in enumerate(pool.names):
-        by_base_name[name.rpartition("/")[2]].append(row)
+        by_base_name[base_name(name)].append(row)
     names = listed_images(file.expanduser())
-    matches = [[exact[name]] if name in exact else by_base_name[name.rpartition("/")[2]] for name in names]
+    matches = [[exact[name]] if name in exact else by_base_name[base_name(name)] for name in names]
     if lost := [name for name, rows in zip(names, matches, strict=True) if len(rows) != 1]:
         raise PpalError(f"{file}: these do not name exactly one image of the pool: {some(lost)}")
     if not names:

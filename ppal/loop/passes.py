@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ppal.arrays import in_groups
 from ppal.datasets import Images
 from ppal.learners import Learner, Request
 from ppal.learners.ranks import Ranks
@@ -25,7 +26,7 @@ def predict_to_shards(
     """
     size = min(_MAX_SHARD_IMAGES, len(images) // _SHARDS_WANTED)
     size = max(1, size // learner.batch_size) * learner.batch_size
-    rows = np.split(np.arange(len(images)), range(size, len(images), size))
+    rows = in_groups(np.arange(len(images)), size)
     paths = {key: [folder / key / f"{index:06d}.safetensors" for index in range(len(rows))] for key in requests}
     missing = ranks.lead(
         lambda: [i for i in range(len(rows)) if not all(files[i].exists() for files in paths.values())]

@@ -6,7 +6,7 @@ from ppal.arrays import Bools, Floats, owners
 from ppal.errors import PpalError
 from ppal.predictions import Predictions
 from ppal.strategies.base import Context, Needs
-from ppal.strategies.ccms import confident
+from ppal.strategies.ccms import confident, has_detections
 from ppal.strategies.medoids import MedoidSelector
 from ppal.strategies.registry import register
 from ppal.strategies.vectors import image_embedding, unit
@@ -58,7 +58,7 @@ class Jaccard(MedoidSelector):
     """Medoids under the overlap of the sets of predicted classes."""
 
     def comparable(self, table: Predictions) -> Bools:
-        return table.sum_per_image(confident(table)) > 0
+        return has_detections(table)
 
     def distances(self, table: Predictions, context: Context) -> Floats:
         seen = confident(table)

@@ -40,6 +40,11 @@ def confident(table: Predictions) -> Bools:
     return table.scores > (0 if table.is_classification else MIN_SCORE)
 
 
+def has_detections(table: Predictions) -> Bools:
+    """The images with an instance that counts."""
+    return table.sum_per_image(confident(table)) > 0
+
+
 def _taking_part(pool: Predictions) -> Ints:
     """The indices of each image's best instances."""
     keep = confident(pool)
@@ -57,7 +62,7 @@ class CCMS(MedoidSelector):
     needs = Needs(columns={"features"})
 
     def comparable(self, table: Predictions) -> Bools:
-        return table.sum_per_image(confident(table)) > 0
+        return has_detections(table)
 
     def distances(self, table: Predictions, context: Context) -> Floats:
         similarity = ccms_similarity(table, context.device)

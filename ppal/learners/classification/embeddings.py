@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ppal.arrays import in_groups
 from ppal.datasets import Images
 from ppal.learners.ranks import Ranks
 from ppal.predictions import Predictions, Shards, write_shard
@@ -32,11 +33,7 @@ class Embeddings:
 
         A file is named by a hash of its images and the recipe, so runs can share a folder, and none reads stale values.
         """
-        parts = [
-            images.take(rows)
-            for images in sets
-            for rows in np.split(np.arange(len(images)), range(_SHARD_IMAGES, len(images), _SHARD_IMAGES))
-        ]
+        parts = [images.take(rows) for images in sets for rows in in_groups(np.arange(len(images)), _SHARD_IMAGES)]
         keys = (json.dumps([self._recipe, part.names, part.digests.tolist()]) for part in parts)
         paths = [folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors" for key in keys]
         missing = ranks.lead(lambda: [index for index, path in enumerate(paths) if not path.exists()])

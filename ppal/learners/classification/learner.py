@@ -14,9 +14,9 @@ from mmengine.runner import Runner
 from torch import Tensor
 from torch.nn.functional import layer_norm
 
-from ppal.arrays import Floats, Ints
+from ppal.arrays import Floats, Ints, in_groups
 from ppal.datasets import Dataset, Images
-from ppal.datasets.dataset import sort_key
+from ppal.datasets.dataset import base_name
 from ppal.errors import PpalError, explained, some
 from ppal.learners import addons
 from ppal.learners.classification.embeddings import Embeddings
@@ -138,8 +138,7 @@ class ClassificationLearner(EngineLearner):
     @torch.no_grad()
     def _embed(self, images: Images) -> Tensor:
         """Embeddings at a common scale, so that one learning rate suits every backbone."""
-        items = [(0, row) for row in range(len(images))]
-        plan = [items[start : start + _EMBEDDING_BATCH] for start in range(0, len(items), _EMBEDDING_BATCH)]
+        plan = [[(0, row) for row in rows.tolist()] for rows in in_groups(np.arange(len(images)), _EMBEDDING_BATCH)]
         batches = self._batches(Inputs(self._plain, [images]), plan)
         embeddings = torch.cat([self._frozen(torch.stack(batch).to(self._ranks.device))[-1] for batch in batches])
         return layer_norm(embeddings, embeddings.shape[1:])
@@ -148,12 +147,11 @@ class ClassificationLearner(EngineLearner):
         wanted = {column for request in requests.values() for column in request.columns}
         seen = self._model.network(torch.stack(batch).to(self._ranks.device))
         probs = seen.logits.softmax(1)
-        per_image = {"embedding": seen.features, "pyramid": stack_levels(seen.stages)} | self._model.addons.predict(
-            seen
-        )
+        per_image = {"embedding": seen.features, "pyramid": stack_levels(seen.stages)}
+        per_image |= self._model.addons.predict(seen)
         per_instance = {}
         if "dropout_probs" in wanted:
-            batch_id = zlib.crc32(ascii([sort_key(name)[0] for name in names]).encode())  # the same on any rank
+            batch_id = zlib.crc32(ascii([base_name(name) for name in names]).encode())  # the same on any rank
             torch.manual_seed(derive_seed(self._settings.seed, batch_id))
             per_instance["dropout_probs"] = self._model.network.sample_probs(seen, self._section.dropout_passes)
         scores, labels = probs.max(1)

@@ -62,10 +62,9 @@ def training_set(config: Config, labelled: Dataset) -> tuple[Any, Ints]:
 
 
 class UnlabelledImages:
-    """Images through the config's evaluation pipeline. An item is (chunk, row)."""
+    """Images through the pipeline of the config's evaluation loader. An item is (chunk, row)."""
 
-    def __init__(self, config: Config, chunks: Sequence[Images]) -> None:
-        loader = config.get("val_dataloader") or config.get("test_dataloader")
+    def __init__(self, loader: dict[str, Any], chunks: Sequence[Images]) -> None:
         pipeline = next((node["pipeline"] for node in nodes(loader) if "pipeline" in node), None)
         if pipeline is None:
             raise PpalError("the config has no val_dataloader with a pipeline")

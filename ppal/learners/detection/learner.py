@@ -78,7 +78,7 @@ class DetectionLearner(EngineLearner):
         return [] if configured else [ClassDifficultyHook()]
 
     def _inputs(self, chunks: Sequence[Images]) -> Any:
-        return UnlabelledImages(self._config, chunks)
+        return UnlabelledImages(self._loading, chunks)
 
     def _predict_batch(self, names: list[str], batch: Any, requests: Mapping[str, Request]) -> dict[str, Predictions]:
         with self._tap:

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.utils.data import DataLoader
 
-from ppal.arrays import Floats, Ints
+from ppal.arrays import Floats, Ints, in_groups
 from ppal.datasets import Dataset, Images
 from ppal.errors import PpalError, explained, some
 from ppal.learners.engine import runner
@@ -82,9 +82,8 @@ class EngineLearner(ABC):
             self._training_set(sample, sample.images)[0][0]
         if self._config.get("load_from"):
             own, given = self._model.state_dict(), read_checkpoint(self._config.load_from)["state_dict"]
-            if (
-                len(fitting := own.keys() & given.keys()) < len(own) / 2
-            ):  # MMEngine would log it, and train from nothing
+            fitting = own.keys() & given.keys()
+            if len(fitting) < len(own) / 2:  # MMEngine would log it, and train from nothing
                 raise PpalError(f"{self._config.load_from} has only {len(fitting)} of the model's {len(own)} weights")
         else:
             with explained("cannot load the pretrained weights, which need a network once (or set load_from)"):
@@ -136,7 +135,7 @@ class EngineLearner(ABC):
     def predict(self, chunks: Sequence[Images], requests: Mapping[str, Request]) -> Iterator[dict[str, Predictions]]:
         # Images of like shape share a batch, which keeps the padding small.
         orders = [np.argsort(chunk.sizes[:, 0] / chunk.sizes[:, 1], kind="stable") for chunk in chunks]
-        plans = [np.split(order, range(self.batch_size, len(order), self.batch_size)) for order in orders]
+        plans = [in_groups(order, self.batch_size) for order in orders]
         items = [[(index, row) for row in rows.tolist()] for index, plan in enumerate(plans) for rows in plan]
         batches = self._batches(self._inputs(chunks), items)
         for chunk, order, plan in zip(chunks, orders, plans, strict=True):
