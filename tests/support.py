@@ -56,8 +56,13 @@ def random_pool(seed=0, images=40, classes=4, most=6, width=8, **replaced):
         features=rng.normal(size=(total, width)).astype(np.float32),
     )
     opinions = rng.dirichlet(np.ones(classes + 1), (total, 3))
-    columns["instance_columns"] = {"member_probs": opinions, "dropout_probs": opinions}
+    columns["instance_columns"] = {
+        "member_probs": opinions,
+        "dropout_probs": opinions,
+        "overlaps": 1 + counts.repeat(counts),
+    }
     per_image = dict(pyramid=rng.normal(size=(len(counts), 3, width)), predicted_loss=rng.normal(size=len(counts)))
+    per_image["pretrained"] = np.random.default_rng([seed, 1]).normal(size=(len(counts), width))
     replaced["image_columns"] = per_image | dict(novelty=rng.random(len(counts))) | replaced.get("image_columns", {})
     return ppal.Predictions(**columns | replaced, num_classes=classes)
 

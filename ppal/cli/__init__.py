@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
-from ppal.cli import data, demo, doctor, run, strategies
+from ppal.cli import data, demo, doctor, project, run, select, strategies
 from ppal.errors import PpalError
 
 app = typer.Typer(
@@ -19,8 +19,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, run.run, strategies.strategies, doctor.doctor):
+for command in (demo.demo, run.run, select.select, strategies.strategies, doctor.doctor):
     app.command()(command)
+app.add_typer(project.app, name="project")
 app.add_typer(data.app, name="data")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ppal.arrays import Array, Bools, Floats, Ints, instances_of, spans
+from ppal.errors import PpalError
 
 
 def base_name(name: str) -> str:
@@ -44,6 +45,17 @@ class Images:
 
     def content(self, row: int) -> bytes:
         return Path(self.paths[row]).read_bytes() if self.pixels is None else self.pixels[row].tobytes()
+
+    def rgb(self, row: int) -> Array:
+        """(H, W, 3) bytes. OpenCV applies EXIF rotation, and brings grey, CMYK and 16-bit files to 8-bit colour."""
+        import cv2
+
+        if self.pixels is not None:
+            return np.ascontiguousarray(np.broadcast_to(np.atleast_3d(self.pixels[row]), (*self.pixels.shape[1:3], 3)))
+        pixels = cv2.imdecode(np.fromfile(self.paths[row], np.uint8), cv2.IMREAD_COLOR)
+        if pixels is None:
+            raise PpalError(f"the image {self.paths[row]} cannot be decoded")
+        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
 
     def named(self, names: Sequence[str]) -> Ints:
         """The rows of `names`."""

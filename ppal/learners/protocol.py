@@ -16,8 +16,9 @@ MODEL_FILE = "model.pth"
 SNAPSHOT_FILE = "snapshot.pth"
 
 _COMMON = frozenset({"labels", "scores", "probs", "softmax", "features", "embedding", "pyramid", "predicted_loss"})
+_COMMON |= {"pretrained"}
 TASK_COLUMNS = {
-    "detection": _COMMON | {"boxes"},
+    "detection": _COMMON | {"boxes", "overlaps"},
     "classification": _COMMON | {"dropout_probs", "novelty"},
 }
 """The columns that each task's learner can supply. One model may lack some."""
@@ -51,6 +52,8 @@ class LearnerSettings(Section):
     metric: Literal["coco", "voc07"] = "coco"
     scoring: Scoring = Scoring()
     addons: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    embedder: str = "resnet18.a1_in1k"
+    embedder_options: dict[str, Any] = Field(default_factory=dict)
     embedding_cache: Path | None = None
 
 

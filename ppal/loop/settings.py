@@ -17,6 +17,9 @@ class Settings(LearnerSettings):
     strategy: str = "ppal"
     strategy_options: dict[str, Any] = Field(default_factory=dict)
     initial: int | str = "10%"
+    initial_strategy: str = "random"
+    initial_options: dict[str, Any] = Field(default_factory=dict)
+    known: list[str] | str | None = None
     unlabelled: Path | None = None
     budget: int | str = "5%"
     rounds: NonNegativeInt = 3

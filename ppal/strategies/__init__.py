@@ -4,9 +4,11 @@ from ppal.strategies import (  # noqa: F401  (they register themselves)
     ablations,
     confidence,
     coreset,
+    coverage,
     disagreement,
     gradients,
     learned,
+    openset,
     random,
     uncertainty,
 )

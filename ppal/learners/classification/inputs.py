@@ -3,14 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import cv2
 import numpy as np
 from PIL import Image
 from torch import Tensor
 from torchvision import transforms
 
 from ppal.datasets import Dataset, Images
-from ppal.errors import PpalError
 from ppal.learners.classification.recipes import ModelSection
 
 Source = Callable[[Images, int], Tensor]
@@ -32,13 +30,7 @@ class Pixels:
         self._transform = transforms.Compose([*steps, transforms.ToTensor(), normalise])
 
     def __call__(self, images: Images, row: int) -> Tensor:
-        if images.pixels is not None:
-            return self._transform(Image.fromarray(images.pixels[row]).convert("RGB"))
-        # OpenCV, as for detection: it applies EXIF rotation, and brings grey, CMYK and 16-bit files to 8-bit colour.
-        pixels = cv2.imdecode(np.fromfile(images.paths[row], np.uint8), cv2.IMREAD_COLOR)
-        if pixels is None:
-            raise PpalError(f"the image {images.paths[row]} cannot be decoded")
-        return self._transform(Image.fromarray(pixels[..., ::-1]))
+        return self._transform(Image.fromarray(images.rgb(row)))
 
 
 class Inputs:

@@ -1,0 +1,1 @@
+"""Handing batches to annotation tools, and reading their answers."""

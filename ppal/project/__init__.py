@@ -1,0 +1,1 @@
+"""Raw images, with people as the oracle."""

@@ -1,0 +1,1 @@
+"""Covering the pool in the space of a pretrained embedding."""

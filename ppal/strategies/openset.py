@@ -1,0 +1,1 @@
+"""Entropic open-set active learning (Safaei et al., AAAI 2024)."""
