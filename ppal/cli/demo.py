@@ -26,7 +26,8 @@ def demo(
     work_dir = work_dir or Path("work_dirs", name)
     console.print("Drawing handwritten digits, of which 6 to 9 are rare.")
     write(work_dir / "images")
-    outcome = experiment.run(f"ppal::quick/{name}.py", None, {"al.data": str(work_dir / "images")}, work_dir, Bars())
+    options = {"al.data": str(work_dir / "images"), "al.strategy": "ppal"}
+    outcome = experiment.run(f"ppal::quick/{name}.py", None, options, work_dir, Bars())
     curve, picks = work_dir / "learning-curve.png", work_dir / "picks.png"
     pictures.save_learning_curve(outcome.results, curve)
     pictures.save_picks(outcome.results, outcome.labelled, picks)
