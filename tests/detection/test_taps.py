@@ -260,6 +260,22 @@ def test_a_second_post_processing_equals_stock_with_those_settings(detector):
         )
 
 
+@torch.no_grad()
+def test_overlaps_count_the_boxes_that_stock_gives_without_nms(detector, monkeypatch):
+    _, model, batch = detector
+    tap = box_tap(model, batch)
+    monkeypatch.setitem(tap.head_config(), "nms_pre", 200)
+    with tap:
+        assert "overlaps" not in predict(model, batch)[0]
+        tap.count_overlaps = True
+        counted, everything = tap.post_process_again(None), tap.post_process_again(1.0, max_per_img=10**6)
+    for boxes, candidates in zip(counted, everything, strict=True):
+        ious = box_iou(boxes.bboxes, candidates.bboxes)
+        least, most = ((ious >= 0.5 + margin).sum(1).clamp(min=1) for margin in (1e-4, -1e-4))
+        assert ((least <= boxes.overlaps) & (boxes.overlaps <= most)).all()
+    assert max(boxes.overlaps.max() for boxes in counted) > 1
+
+
 def test_no_detections_give_empty_columns(detector, monkeypatch):
     _, model, batch = detector
     tap = box_tap(model, batch)

@@ -55,7 +55,8 @@ class DetectionLearner(EngineLearner):
             self._tap = self._choose_tap(sample.images)
         self._host = addons.Host("detection", [level.shape[1] for level in self._tap.pyramid_maps])
         attach_addons(self._model, addons.create(settings.addons, self._host))
-        lacking = addons.COLUMNS - self._model.addons.columns | (set() if self._tap.has_probs else {"probs"})
+        lacking = addons.COLUMNS - self._model.addons.columns
+        lacking |= set() if self._tap.has_probs else {"probs", "overlaps"}
         self.columns: Set[str] = TASK_COLUMNS["detection"] - lacking
 
     def describe(self) -> str:
@@ -81,6 +82,7 @@ class DetectionLearner(EngineLearner):
         return UnlabelledImages(self._loading, chunks)
 
     def _predict_batch(self, names: list[str], batch: Any, requests: Mapping[str, Request]) -> dict[str, Predictions]:
+        self._tap.count_overlaps = any("overlaps" in request.columns for request in requests.values())
         with self._tap:
             samples = self._model.test_step(batch)
             return {

@@ -28,10 +28,10 @@ def batch_table(
             tap.post_process_again(scoring.nms_iou, nms_pre=scoring.nms_pre, max_per_img=scoring.max_per_img) or found
         )
 
-    def column(name: str, width: int) -> Tensor | None:
+    def column(name: str, *width: int) -> Tensor | None:
         if name not in wanted:
             return None
-        return torch.cat([boxes[name] for boxes in found if len(boxes)] or [torch.empty(0, width)])
+        return torch.cat([boxes[name] for boxes in found if len(boxes)] or [torch.empty(0, *width)])
 
     per_image = {}
     if "embedding" in wanted:
@@ -39,6 +39,7 @@ def batch_table(
     if wanted & {"pyramid", *tap.model.addons.columns}:
         levels = [pooled(level, samples) for level in tap.pyramid_maps]
         per_image |= {"pyramid": stack_levels(levels)} | tap.model.addons.predict(Pass(levels))
+    overlaps = column("overlaps")
     table = Predictions(
         names,
         [len(boxes) for boxes in found],
@@ -50,6 +51,7 @@ def batch_table(
         num_classes=num_classes,
         probs_kind=tap.probs_kind,
         image_columns=per_image,
+        instance_columns={} if overlaps is None else {"overlaps": overlaps.int()},
     )
     if request.for_scorer and (scoring.min_size is not None or scoring.max_aspect):
         short, long = np.sort(table["boxes"][:, 2:] - table["boxes"][:, :2]).T

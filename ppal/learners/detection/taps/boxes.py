@@ -13,7 +13,7 @@ from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 from torch.nn.functional import grid_sample
-from torchvision.ops import roi_align
+from torchvision.ops import box_iou, roi_align
 
 from ppal.learners.detection.taps.base import Tap
 from ppal.predictions import ProbsKind
@@ -24,6 +24,7 @@ class BoxTap(Tap):
 
     probs_kind: ProbsKind = "sigmoid"
     has_probs = True
+    count_overlaps = False  # when set, an exact tap adds `overlaps`
     feature_width: int
     backbone_maps: tuple[Tensor, ...]
     pyramid_maps: tuple[Tensor, ...]
@@ -107,7 +108,10 @@ class DenseBoxTap(BoxTap):
     def _on_image(self, stock: Callable[..., Any], **arguments: Any) -> InstanceData:
         self._priors = [priors.as_subclass(_Priors) for priors in arguments["mlvl_priors"]]
         boxes = stock(**{**arguments, "mlvl_priors": self._priors})
-        levels, rows, centres = (boxes.pop(name) for name in ("level", "row", "centre"))
+        levels, rows, corners = (boxes.pop(name) for name in ("level", "row", "corners"))
+        centres = corners.unflatten(1, (2, 2)).mean(1)
+        if self.count_overlaps:
+            boxes.overlaps = _overlaps(corners, self._candidates)
         maps = [level for level in self._maps if level is not None]
         if len(maps) < len(self._maps):
             raise NotImplementedError("the scores are not the output of a convolution")
@@ -133,8 +137,13 @@ class DenseBoxTap(BoxTap):
         candidates, taken = arguments["results"], [priors.taken for priors in self._priors]
         candidates.row = torch.cat(taken)
         candidates.level = torch.cat([torch.full_like(rows, level) for level, rows in enumerate(taken)])
-        candidates.centre = get_box_tensor(candidates.bboxes).unflatten(1, (2, 2)).mean(1).float()
+        candidates.corners = self._candidates = get_box_tensor(candidates.bboxes).float().clone()
         return stock(**arguments)
+
+
+def _overlaps(boxes: Tensor, candidates: Tensor) -> Tensor:
+    """For each box, the candidates of any class that have an IoU of at least 0.5 with it. It is one of them."""
+    return (box_iou(boxes, candidates) >= 0.5).sum(1).clamp(min=1)
 
 
 def _sample(feature_map: Tensor, points: Tensor, stride: tuple[int, int]) -> Tensor:
@@ -174,9 +183,13 @@ class RoIBoxTap(BoxTap):
         rois = index // self.head.num_classes
         features = self._features[self._first + rois].float()
         self._first += count
-        return InstanceData(
+        boxes = InstanceData(
             bboxes=kept[:, :4], scores=kept[:, 4], labels=labels, probs=raw.scores[rois], features=features
         )
+        if self.count_overlaps:
+            by_class = raw.bboxes.unflatten(1, (-1, 4)).expand(count, self.head.num_classes, 4)
+            boxes.overlaps = _overlaps(boxes.bboxes, by_class[raw.scores[:, :-1] > config.score_thr])
+        return boxes
 
 
 class GeneralBoxTap(BoxTap):
