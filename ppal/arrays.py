@@ -21,10 +21,14 @@ def owners(counts: Ints) -> Ints:
     return np.repeat(np.arange(len(counts)), counts)
 
 
+def ranges(firsts: Ints, lengths: Ints) -> Ints:
+    """The `lengths[i]` integers from `firsts[i]` on, range after range."""
+    return np.repeat(firsts - starts(lengths), lengths) + np.arange(lengths.sum())
+
+
 def instances_of(counts: Ints, rows: Ints) -> Ints:
     """The indices of the instances of `rows`, row after row."""
-    taken = counts[rows]
-    return np.repeat(starts(counts)[rows] - starts(taken), taken) + np.arange(taken.sum())
+    return ranges(starts(counts)[rows], counts[rows])
 
 
 def spans(counts: Ints) -> list[slice]:

@@ -1,13 +1,16 @@
 import subprocess
 import sys
+from copy import deepcopy
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import save_file
 
 import ppal
+from ppal import strategies
 from ppal.predictions import Shards, shards, write_shard
 from tests.support import random_pool
 
@@ -91,3 +94,32 @@ def test_a_damaged_or_newer_shard_is_named(tmp_path, monkeypatch):
 def test_the_package_and_its_help_import_nothing_slow():
     code = "import sys, ppal, ppal.cli; print({'numpy', 'torch', 'mmdet', 'mmengine'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_shard_reads_only_the_columns_and_rows_that_are_used(tmp_path):
+    pool = random_pool(counts=[0, 30] * 50, width=400)
+    features = pool.features.astype(np.float16)
+    features[-1] = np.nan  # whatever reads this row fails
+    pool.instance_columns["features"] = features
+    write_shard(tmp_path / "0", pool)
+    stored = Shards([tmp_path / "0"])
+    [shard] = stored.shards()
+    context = ppal.Context(np.random.default_rng(0))
+    assert strategies.create("dcus").select(stored, 5, context).image_ids == ppal.select(pool, 5, "dcus").image_ids
+    assert "features" in shard and "embedding" not in shard and "features" not in deepcopy(shard).only(["probs"])
+    for rows in ([7, 2, 3, 51], [4, 0]):
+        taken, expected = stored.take(np.array(rows)), pool.take(np.array(rows))
+        assert taken.features.dtype == np.float32
+        assert all(np.array_equal(taken[name], expected[name]) for name in [*pool.instance_columns, "pyramid"])
+    for read in (lambda: shard.features, stored.whole, lambda: stored.take(np.array([99]))):
+        with pytest.raises(ppal.PpalError, match="features must be finite"):
+            read()
+
+
+def test_a_shard_of_format_1_opens(tmp_path):
+    header = '{"version": 1, "image_ids": ["a", 7], "num_classes": 2, "probs_kind": "sigmoid"}'
+    columns = {"counts": [0, 2], "instance/labels": [1, 0], "instance/scores": [0.5, 0.25], "image/novelty": [3.0, 4.0]}
+    save_file({name: np.array(column) for name, column in columns.items()}, tmp_path / "0", {"ppal": header})
+    table = Shards([tmp_path / "0"]).whole()
+    assert table.image_ids == ["a", 7] and table["novelty"].tolist() == [3, 4] and table.labels.tolist() == [1, 0]
+    assert table.sum_per_image(table.scores).tolist() == [0, 0.75]

@@ -9,6 +9,8 @@ import numpy as np
 from ppal.arrays import Array
 from ppal.errors import PpalError, some
 
+_LARGEST = float(np.finfo(np.float32).max)
+
 
 def checked(
     name: str, value: Any, dtype: type | None, shape: tuple[int | None, ...], bounds: tuple[float, float] | None = None
@@ -29,14 +31,17 @@ def checked(
     if array.shape == (0,) and not shape[0]:
         array = array.reshape([length or 0 for length in shape])
     rank_fits = array.ndim == len(shape) or (dtype is None and array.ndim > len(shape))
-    if not rank_fits or any(want not in (None, have) for want, have in zip(shape, array.shape, strict=False)):
+    if array.shape != shape and (
+        not rank_fits or any(want not in (None, have) for want, have in zip(shape, array.shape, strict=False))
+    ):
         wanted = ", ".join("any" if length is None else str(length) for length in shape)
         raise PpalError(f"{name} has shape {array.shape}; expected ({wanted})")
+    if array.dtype == np.float16 and dtype is np.float32:
+        array = array.astype(np.float32)  # NumPy compares halves many times slower
     if array.size:
         low, high = float(array.min()), float(array.max())  # NaN propagates, and no mask is allocated
-        largest = float(np.finfo(np.float32).max)
-        if not -largest <= low <= high <= largest:
-            where = np.argwhere(~(np.abs(array, dtype=np.float64) <= largest))[0].tolist()
+        if not -_LARGEST <= low <= high <= _LARGEST:
+            where = np.argwhere(~(np.abs(array, dtype=np.float64) <= _LARGEST))[0].tolist()
             raise PpalError(f"{name} must be finite, but {name}{where} is {array[tuple(where)]}")
         if bounds and (low < bounds[0] or high > bounds[1]):
             raise PpalError(f"{name} must lie in [{bounds[0]}, {bounds[1]}], but spans [{low:.9g}, {high:.9g}]")
@@ -45,6 +50,22 @@ def checked(
     array = np.asarray(array, dtype).view()
     array.flags.writeable = False
     return array
+
+
+def checked_column(name: str, value: Any, total: int, num_classes: int) -> Array:
+    """An instance column of `total` rows. Those that every table may have get their own type, shape and range."""
+    match name:
+        case "labels":
+            return checked(name, value, np.int64, (total,), (0, num_classes - 1))
+        case "scores":
+            return checked(name, value, np.float32, (total,), (0, 1))
+        case "probs":
+            return checked(name, value, np.float32, (total, None), (0, 1))
+        case "boxes":
+            return checked(name, value, np.float32, (total, 4))
+        case "features":
+            return checked(name, value, np.float32, (total, None))
+    return checked(name, value, None, (total,))
 
 
 def checked_ids(image_ids: Any) -> list[str | int]:

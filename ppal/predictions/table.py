@@ -1,15 +1,14 @@
 """The `Predictions` table."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from copy import copy
 from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppal.arrays import Array, Bools, Floats, Ints, instances_of, owners
+from ppal.arrays import Array, Bools, Floats, Ints, instances_of, starts
 from ppal.errors import PpalError, unknown
-from ppal.predictions.checks import checked, checked_count, checked_ids
+from ppal.predictions.checks import checked, checked_column, checked_count, checked_ids
 
 ProbsKind = Literal["sigmoid", "softmax", "softmax+background"]
 
@@ -32,6 +31,9 @@ class Predictions:
 
     Columns may be lists, arrays or tensors. They are checked here, and never written to.
     """
+
+    image_columns: dict[str, Array]
+    instance_columns: dict[str, Array]
 
     def __init__(
         self,
@@ -56,14 +58,9 @@ class Predictions:
             name: checked(name, column, None, (len(self),)) for name, column in (image_columns or {}).items()
         }
         columns = {name: checked(name, column, None, (total,)) for name, column in (instance_columns or {}).items()}
-        columns["labels"] = checked("labels", labels, np.int64, (total,), (0, num_classes - 1))
-        columns["scores"] = checked("scores", scores, np.float32, (total,), (0, 1))
-        if probs is not None:
-            columns["probs"] = checked("probs", probs, np.float32, (total, None), (0, 1))
-        if boxes is not None:
-            columns["boxes"] = checked("boxes", boxes, np.float32, (total, 4))
-        if features is not None:
-            columns["features"] = checked("features", features, np.float32, (total, None))
+        optional = {"probs": probs, "boxes": boxes, "features": features}
+        given = {"labels": labels, "scores": scores} | {k: v for k, v in optional.items() if v is not None}
+        columns |= {name: checked_column(name, column, total, self.num_classes) for name, column in given.items()}
         self.instance_columns = columns
         self.probs_kind = _probs_kind(probs_kind, columns.get("probs"), self.num_classes)
 
@@ -99,6 +96,10 @@ class Predictions:
             raise PpalError(f"the column {name!r} is needed, but is not in {self!r}")
         return self.instance_columns[name] if name in self.instance_columns else self.image_columns[name]
 
+    def get(self, name: str) -> Array | None:
+        """The column `name`, or None."""
+        return self[name] if name in self else None  # noqa: SIM401
+
     @property
     def labels(self) -> Ints:
         return self["labels"]
@@ -109,24 +110,28 @@ class Predictions:
 
     @property
     def probs(self) -> Floats | None:
-        return self.instance_columns.get("probs")
+        return self.get("probs")
 
     @property
     def boxes(self) -> Floats | None:
-        return self.instance_columns.get("boxes")
+        return self.get("boxes")
 
     @property
     def features(self) -> Floats | None:
-        return self.instance_columns.get("features")
+        return self.get("features")
 
     @property
     def is_classification(self) -> bool:
         """One instance an image, with a plain softmax and no box."""
-        return self.probs_kind == "softmax" and self.boxes is None and bool((self.counts == 1).all())
+        return self.probs_kind == "softmax" and "boxes" not in self and bool((self.counts == 1).all())
 
     def sum_per_image(self, values: Array) -> Floats:
         """Add up (M,) values within each image, giving (N,)."""
-        return np.bincount(owners(self.counts), values, len(self)).astype(np.float64)
+        values, sums, filled = np.asarray(values, np.float64), np.zeros(len(self)), self.counts > 0
+        if values.shape != self.scores.shape:
+            raise PpalError(f"values has shape {values.shape}; expected one for each of {len(self.scores)} instances")
+        sums[filled] = np.add.reduceat(values, starts(self.counts)[filled])
+        return sums
 
     def shards(self) -> Iterator["Predictions"]:
         """A table in memory is a pool of one shard."""
@@ -141,7 +146,7 @@ class Predictions:
             [self.image_ids[row] for row in rows.tolist()],
             self.counts[rows],
             {name: column[rows] for name, column in self.image_columns.items()},
-            {name: column[instances] for name, column in self.instance_columns.items()},
+            {name: column.take(instances, axis=0) for name, column in self.instance_columns.items()},
         )
 
     def where(self, keep: Bools) -> "Predictions":
@@ -163,7 +168,8 @@ class Predictions:
         self, ids: list[str | int], counts: Ints, per_image: dict[str, Array], per_instance: dict[str, Array]
     ) -> "Predictions":
         """A table of values that are already checked."""
-        table = copy(self)
+        table = Predictions.__new__(Predictions)
+        table.num_classes, table.probs_kind = self.num_classes, self.probs_kind
         table.image_ids, table.counts = ids, counts
         table.image_columns, table.instance_columns = per_image, per_instance
         return table

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import entr
 
 from ppal.arrays import Floats
 from ppal.errors import PpalError
@@ -11,6 +10,8 @@ from ppal.predictions import Predictions
 from ppal.strategies.base import Context, Needs
 from ppal.strategies.instances import InstanceScorer
 from ppal.strategies.registry import register
+
+_TINY = np.finfo(np.float32).tiny
 
 
 def class_weights(difficulty: Floats, alpha: float = 0.3, beta: float = 0.2) -> Floats:
@@ -20,9 +21,18 @@ def class_weights(difficulty: Floats, alpha: float = 0.3, beta: float = 0.2) -> 
 
 def instance_entropy(table: Predictions) -> Floats:
     """Entropy in nats, (M,): over all outcomes of a softmax, and otherwise over the two outcomes of the score."""
-    if table.probs is not None and table.probs_kind != "sigmoid":
-        return entr(table.probs).sum(1)
-    return entr(table.scores) + entr(1 - table.scores)
+    if table.probs_kind != "sigmoid" and "probs" in table:
+        return -np.einsum("ij->i", _p_log_p(table["probs"]))
+    both = _p_log_p(table.scores)
+    both += _p_log_p(1 - table.scores)
+    return np.subtract(0, both, out=both)
+
+
+def _p_log_p(p: Floats) -> Floats:
+    """0 at 0. NumPy's logarithm is vectorised, which makes this several times faster than SciPy's `entr`."""
+    logs = p + _TINY
+    np.log(logs, out=logs)
+    return np.multiply(logs, p, out=logs)
 
 
 @register("entropy")
@@ -54,8 +64,10 @@ class DCUS(Entropy):
 
     def instance_scores(self, shard: Predictions, context: Context) -> Floats:
         difficulty = self.difficulty(context)
-        weights = 1 if difficulty is None else class_weights(difficulty, self.alpha, self.beta)[shard.labels]
-        return weights * instance_entropy(shard)
+        entropy = instance_entropy(shard)
+        if difficulty is not None:
+            entropy *= class_weights(difficulty, self.alpha, self.beta).astype(np.float32).take(shard.labels)
+        return entropy
 
 
 @register("d-freq")
