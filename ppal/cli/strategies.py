@@ -14,16 +14,21 @@ def strategies(as_json: Annotated[bool, Option("--json", help="Print {name: [tas
 
     from ppal.cli.console import console
     from ppal.learners import TASK_COLUMNS
-    from ppal.strategies import create, names
+    from ppal.strategies import create, names, resolve
 
     table = Table("name", "stage", *TASK_COLUMNS, "picks by", box=box.SIMPLE_HEAD)
     served = {}
     for name in names():
+        served[name] = [
+            task
+            for task, columns in TASK_COLUMNS.items()
+            if all(stage.needs.columns <= columns for stage in create(name, task=task).stages.values())
+        ]
         stages = create(name).stages
-        needed = {column for stage in stages.values() for column in stage.needs.columns}
-        served[name] = [task for task, columns in TASK_COLUMNS.items() if needed <= columns]
         role, summary = "chain", "+".join(stage.name for stage in stages.values())
-        if len(stages) == 1:
+        if name == "auto":
+            role, summary = "default", ", ".join(f"{resolve(name, task)} for {task}" for task in TASK_COLUMNS)
+        elif len(stages) == 1:
             ((role, stage),) = stages.items()
             summary = (getdoc(stage) or "").partition("\n")[0]
         table.add_row(name, role, *("yes" if task in served[name] else "-" for task in TASK_COLUMNS), summary)

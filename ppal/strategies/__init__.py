@@ -17,7 +17,7 @@ from ppal.strategies.base import Context, Needs, Picks, Scorer, Selector
 from ppal.strategies.ccms import ccms_similarity
 from ppal.strategies.chain import Selection, Strategy
 from ppal.strategies.instances import InstanceScorer
-from ppal.strategies.registry import create, names, register
+from ppal.strategies.registry import create, names, register, resolve
 
 __all__ = [
     "Context",
@@ -32,5 +32,6 @@ __all__ = [
     "create",
     "names",
     "register",
+    "resolve",
     "select",
 ]

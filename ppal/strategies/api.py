@@ -17,7 +17,7 @@ from ppal.strategies.registry import create
 def select(
     pool: Predictions,
     budget: int,
-    strategy: str | Strategy = "ppal",
+    strategy: str | Strategy = "auto",
     seed: int = 0,
     *,
     class_difficulty: ArrayLike | None = None,
@@ -59,7 +59,7 @@ def select(
         if (costs <= 0).any():
             raise PpalError("costs must be positive")
     if not isinstance(strategy, Strategy):
-        strategy = create(str(strategy), options)
+        strategy = create(str(strategy), options, "classification" if pool.is_classification else "detection")
     elif options:
         raise PpalError("options go with a strategy's name; a Strategy object carries its own")
     rng = np.random.default_rng(checked_count("seed", seed))

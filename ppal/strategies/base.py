@@ -23,6 +23,7 @@ class Needs:
         versus: other models to compare the round's with: a `committee` of `members` in all, the `previous` round's, or
             a `snapshot` of its own training. Where they exist, the table is that of `ppal.predictions.compare`.
         addons: training add-ons, by name.
+        optional: further columns to predict where the model has them. The stage must work without.
     """
 
     columns: Set[str] = frozenset({"labels", "scores"})
@@ -31,6 +32,7 @@ class Needs:
     versus: Literal["committee", "previous", "snapshot"] | None = None
     members: int = 1
     addons: Set[str] = frozenset()
+    optional: Set[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,10 @@ class Context:
     Attributes:
         rng: the only source of randomness to use.
         class_difficulty: (C,) in [0, 1].
-        labelled: the model's predictions on the labelled images.
+        labelled: the model's predictions on the labelled images, and after them on any that are out for labelling.
         truth: the labels of the labelled images, with scores of 1.
         device: where to run large products.
+        costs: for a selector, what each of its candidates costs. None if the budget is in images.
     """
 
     rng: np.random.Generator
@@ -50,6 +53,7 @@ class Context:
     labelled: Predictions | None = None
     truth: Predictions | None = None
     device: str = "cpu"
+    costs: Floats | None = None
 
 
 @dataclass(frozen=True)

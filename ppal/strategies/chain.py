@@ -1,6 +1,6 @@
 """A strategy: a scorer, a selector, or a scorer that shortlists for a selector."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
@@ -69,6 +69,7 @@ class Strategy:
             among: the rows that may be picked, by default all.
             selector_pool: the same images with the selector's columns, where `pool` has only the scorer's.
         """
+        priced = costs is not None
         costs = np.ones(len(pool)) if costs is None else costs
         rows = np.arange(len(pool)) if among is None else among
         rows = rows[costs[rows] <= budget]
@@ -84,6 +85,7 @@ class Strategy:
         if self.selector:
             self.check_size(len(rows), len(rows))
             count = min(len(rows), int(budget / costs[rows].mean()))
+            context = replace(context, costs=costs[rows] if priced else None)
             picks = self.selector.select((selector_pool or pool).take(rows), count, context)
             chosen = checked(f"the rows of {self.selector.name}", picks.rows, np.int64, (count,), (0, len(rows) - 1))
             if len(np.unique(chosen)) < count:

@@ -10,6 +10,8 @@ from ppal.strategies.chain import Strategy
 _SCORERS: dict[str, type[Stage]] = {}
 _SELECTORS: dict[str, type[Stage]] = {}
 _CHAINS = {"ppal": "dcus+ccms"}
+AUTO = {"detection": "ppal", "classification": "badge", "segmentation": "entropy"}
+"""What `auto` stands for in each task."""
 
 StageType = TypeVar("StageType", bound=type[Stage])
 
@@ -21,7 +23,7 @@ def register(name: str) -> Callable[[StageType], StageType]:
         if not issubclass(stage, Scorer | Selector):
             raise PpalError(f"{stage.__name__} must derive from ppal.Scorer or ppal.Selector")
         table = _SCORERS if issubclass(stage, Scorer) else _SELECTORS
-        if "+" in name or name in _CHAINS or table.get(name, stage).__module__ != stage.__module__:
+        if "+" in name or name in {"auto", *_CHAINS} or table.get(name, stage).__module__ != stage.__module__:
             raise PpalError(f"cannot register {name!r}: the name is taken or holds a '+'")
         stage.name = name
         table[name] = stage
@@ -32,11 +34,21 @@ def register(name: str) -> Callable[[StageType], StageType]:
 
 def names() -> list[str]:
     """Every strategy that has a name of its own. Any `scorer+selector` is a strategy too."""
-    return sorted({*_CHAINS, *_SCORERS, *_SELECTORS})
+    return sorted({"auto", *_CHAINS, *_SCORERS, *_SELECTORS})
 
 
-def create(name: str, options: Mapping[str, Any] | None = None) -> Strategy:
+def resolve(name: str, task: str | None = None) -> str:
+    """The strategy that `name` means for `task`, by default detection. Record this, since `auto` may change."""
+    if name.strip() != "auto":
+        return name
+    if (task := task or "detection") not in AUTO:
+        raise unknown("task", task, AUTO)
+    return AUTO[task]
+
+
+def create(name: str, options: Mapping[str, Any] | None = None, task: str | None = None) -> Strategy:
     """Build a strategy. `options` holds `expansion`, and each stage's arguments under the stage's name."""
+    name = resolve(name, task)
     options = dict(options or {})
     chain = {"expansion": options.pop("expansion")} if "expansion" in options else {}
     for key in options.keys() - {*_SCORERS, *_SELECTORS}:

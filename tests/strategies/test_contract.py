@@ -132,7 +132,7 @@ def test_ppal_takes_one_image_from_each_group_of_near_duplicates(seed):
 )
 def test_bad_arguments_are_refused_by_name(arguments, cause):
     with pytest.raises(ppal.PpalError, match=cause):
-        ppal.select(**dict(pool=random_pool(), budget=5) | arguments)
+        ppal.select(**dict(pool=random_pool(), budget=5, strategy="ppal") | arguments)
 
 
 def test_a_faulty_stage_is_caught():
