@@ -101,7 +101,7 @@ def test_a_frozen_model_embeds_each_image_once(run, digits, tmp_path, monkeypatc
     changed = shutil.copytree(digits, tmp_path / "changed")
     Image.new("L", (32, 32)).save(next(changed.glob("train/0/*.png")))
     run(*options, name="other", data=changed)
-    assert sum(seen) == 3 * 8 + 2 * 120 + 450
+    assert sum(seen) == 3 * 8 + 120 + 450 + 1
 
 
 def test_only_a_random_subset_is_scored(run):

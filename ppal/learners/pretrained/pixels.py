@@ -1,0 +1,60 @@
+"""Images as small squares, decoded on threads."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from ppal.arrays import Array, Ints
+from ppal.datasets import Images
+from ppal.errors import PpalError
+
+T = TypeVar("T")
+_THREADS = min(16, os.cpu_count() or 1)
+
+
+def square(pixels: Array, size: int) -> Array:
+    """All of an (H, W, 3) image as (size, size, 3). Nothing is cut off, since objects may lie at the edges."""
+    import cv2
+
+    shrinks = pixels.shape[0] * pixels.shape[1] > size * size
+    return cv2.resize(pixels, (size, size), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
+
+
+def decoded(images: Images, row: int) -> Array | None:
+    try:
+        return images.rgb(row)
+    except PpalError:
+        return None
+
+
+def ahead(job: Callable[[int], T], rows: Sequence[int], lead: int) -> Iterator[T]:
+    """`map` on threads, at most `lead` results ahead of the reader. OpenCV works without the interpreter's lock."""
+    with ThreadPoolExecutor(_THREADS) as threads:
+        waiting: deque[Future[T]] = deque()
+        for row in rows:
+            waiting.append(threads.submit(job, row))
+            if len(waiting) > lead:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+def squares(images: Images, size: int, batch_size: int) -> Iterator[tuple[Ints, Array]]:
+    """Batches of rows, and their (B, size, size, 3) pixels. Images that cannot be decoded are passed over."""
+
+    def load(row: int) -> Array | None:
+        pixels = decoded(images, row)
+        return None if pixels is None else square(pixels, size)
+
+    everyone = range(len(images))
+    tiny = images.sizes.prod(1).max(initial=0) <= 64 * 64  # threads would cost more than they save
+    loaded = map(load, everyone) if tiny and size <= 64 else ahead(load, everyone, 2 * batch_size)
+    return batched(((row, pixels) for row, pixels in enumerate(loaded) if pixels is not None), batch_size)
+
+
+def batched(items: Iterator[tuple[int, Array]], size: int) -> Iterator[tuple[Ints, Array]]:
+    while batch := [item for _, item in zip(range(size), items, strict=False)]:
+        yield np.array([row for row, _ in batch]), np.stack([pixels for _, pixels in batch])
