@@ -2,18 +2,23 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from ppal import strategies
 from ppal.datasets import Images
 from ppal.errors import PpalError, unknown
+from ppal.learners.pretext.options import OPTIONS, parse_options
 from ppal.learners.pretrained import Embedder, check_embedder
 from ppal.learners.ranks import Ranks
 from ppal.loop.settings import Settings
 from ppal.predictions import Pool, Predictions
 from ppal.progress import Progress
 from ppal.strategies import Strategy
+from ppal.strategies.clusters import repeats
+from ppal.strategies.first import EqualQuotas, Hardest
 
 _ON_EMBEDDINGS = ("typiclust", "herding")
-NAMES = ("random", *_ON_EMBEDDINGS)
+NAMES = ("random", *OPTIONS, *_ON_EMBEDDINGS)
 
 
 def check_initial(settings: Settings) -> None:
@@ -21,7 +26,9 @@ def check_initial(settings: Settings) -> None:
     name, options = settings.initial_strategy, settings.initial_options
     if name not in NAMES:
         raise unknown("initial strategy", name, NAMES)
-    if name in _ON_EMBEDDINGS:
+    if name in OPTIONS:
+        parse_options(name, options)
+    elif name in _ON_EMBEDDINGS:
         strategies.create(name, {name: options})
         check_embedder(settings)
     elif options:
@@ -36,8 +43,17 @@ def initial_pool(
     But for `random`, which decodes nothing, the table lacks the images that cannot be decoded.
     """
     check_initial(settings)
-    name = settings.initial_strategy
-    if name == "random":
+    name, options = settings.initial_strategy, settings.initial_options
+    if name == "random" or not images:
         return strategies.create("random"), Predictions.empty(images.names, num_classes)
-    pool = Embedder(settings, cache, ranks, progress).images(images)
-    return strategies.create(name, {name: settings.initial_options}), pool
+    if name in _ON_EMBEDDINGS:
+        return strategies.create(name, {name: options}), Embedder(settings, cache, ranks, progress).images(images)
+    from ppal.learners.pretext.study import SCORERS, Study
+
+    outputs, values = Study(images, settings, cache, ranks, progress).run(name, options, num_classes)
+    # A checksum covers only a file's end, so a copy must get the same output too.
+    marks = np.concatenate([shard[outputs.column][:, :4].sum(1) for shard in outputs.shards()])
+    copies = repeats(np.column_stack([images.digests[outputs.rows], images.sizes[outputs.rows], marks]))
+    columns = {"loss" if name in SCORERS else "cluster": values, "copy": copies}
+    table = Predictions(outputs.image_ids, 0 * outputs.rows, [], [], num_classes=num_classes, image_columns=columns)
+    return Strategy(Hardest(name)) if name in SCORERS else Strategy(selector=EqualQuotas(name)), table

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 import ppal
 from ppal import datasets
 from ppal.learners import LearnerSettings
-from ppal.learners.pretrained import Embedder, cache, embedder
+from ppal.learners.pretrained import Embedder, cache, embedder, pixels
 from ppal.learners.ranks import Ranks
 from ppal.progress import Progress
 
@@ -31,8 +31,8 @@ def vectors(pool):
 @pytest.fixture
 def computed(monkeypatch):
     """The names of the images that go through a model."""
-    names, squares = [], embedder.squares
-    monkeypatch.setattr(embedder, "squares", lambda part, *rest: names.extend(part.names) or squares(part, *rest))
+    names, squares = [], pixels.squares
+    monkeypatch.setattr(pixels, "squares", lambda part, *rest: names.extend(part.names) or squares(part, *rest))
     monkeypatch.setattr(cache, "_FILE_IMAGES", 25)
     return names
 
@@ -91,7 +91,7 @@ def test_an_interrupted_pass_is_taken_up_and_concurrent_runs_share_the_work(imag
 
 
 def test_crops_are_the_embeddings_of_the_cut_out_images(tmp_path):
-    pixels = np.random.default_rng(0).integers(0, 256, (3, 40, 60, 3), np.uint8)
+    noise = np.random.default_rng(0).integers(0, 256, (3, 40, 60, 3), np.uint8)
 
     def packed(array):
         names, sizes = list("abc")[: len(array)], np.tile(array.shape[2:0:-1], (len(array), 1))
@@ -100,10 +100,10 @@ def test_crops_are_the_embeddings_of_the_cut_out_images(tmp_path):
     boxes = [[10.5, 4, 50, 19.2], [-9, -9, 99, 99], [70, 50, 70, 50]]
     table = ppal.Predictions(["c", "b", "a"], [2, 0, 1], [0] * 3, [1] * 3, boxes=boxes, num_classes=1)
     model = make(tmp_path)
-    parts = pixels[2:, 4:20, 10:50], pixels[2:], pixels[:1, 39:, 59:]
+    parts = noise[2:, 4:20, 10:50], noise[2:], noise[:1, 39:, 59:]
     expected = np.concatenate([vectors(model.images(packed(part))) for part in parts])
-    assert model.crops(packed(pixels), table) == pytest.approx(expected, abs=2e-3)
-    assert model.crops(packed(pixels), ppal.Predictions.empty(["a"], 1)).shape == (0, expected.shape[1])
+    assert model.crops(packed(noise), table) == pytest.approx(expected, abs=2e-3)
+    assert model.crops(packed(noise), ppal.Predictions.empty(["a"], 1)).shape == (0, expected.shape[1])
 
 
 def test_faults_are_named(images, tmp_path):

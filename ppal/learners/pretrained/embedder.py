@@ -1,6 +1,5 @@
 """Whole images and boxes as unit vectors of a pretrained model."""
 
-from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -18,7 +17,7 @@ from ppal.datasets import Images
 from ppal.errors import PpalError, explained
 from ppal.learners.engine.precision import channels_last, in_bfloat16, uses_bfloat16
 from ppal.learners.pretrained.cache import Stored, VectorCache
-from ppal.learners.pretrained.pixels import ahead, batched, decoded, square, squares
+from ppal.learners.pretrained.pixels import ahead, batched, decoded, in_full_batches, square
 from ppal.learners.protocol import LearnerSettings
 from ppal.learners.ranks import Ranks
 from ppal.predictions import Predictions
@@ -115,11 +114,4 @@ class Embedder:
     def _compute(self, images: Images) -> tuple[Ints, Floats]:
         if all(decoded(images, row) is None for row in range(len(images))):  # as on each later call with such files
             return np.zeros(0, np.int64), np.zeros((0, 0))
-        rows, vectors = zip(*self._embed(squares(images, self._network.size, self._batch_size)), strict=True)
-        return np.concatenate(rows), torch.cat(vectors).half().cpu().numpy()
-
-    def _embed(self, batches: Iterable[tuple[Ints, Array]]) -> Iterable[tuple[Ints, Tensor]]:
-        """Every batch is full. Kernels are chosen by shape, and a vector must not depend on what came with it."""
-        for rows, pixels in batches:
-            full = pixels if len(rows) == self._batch_size else np.resize(pixels, (self._batch_size, *pixels.shape[1:]))
-            yield rows, self._network(full)[: len(rows)]
+        return in_full_batches(lambda batch: self._network(batch).half(), images, self._network.size, self._batch_size)

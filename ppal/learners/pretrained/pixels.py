@@ -7,8 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
+import torch
 
-from ppal.arrays import Array, Ints
+from ppal.arrays import Array, Floats, Ints
 from ppal.datasets import Images
 from ppal.errors import PpalError
 
@@ -58,3 +59,18 @@ def squares(images: Images, size: int, batch_size: int) -> Iterator[tuple[Ints, 
 def batched(items: Iterator[tuple[int, Array]], size: int) -> Iterator[tuple[Ints, Array]]:
     while batch := [item for _, item in zip(range(size), items, strict=False)]:
         yield np.array([row for row, _ in batch]), np.stack([pixels for _, pixels in batch])
+
+
+def in_full_batches(
+    network: Callable[[Array], torch.Tensor], images: Images, size: int, batch_size: int
+) -> tuple[Ints, Floats]:
+    """The rows that can be decoded, and the network's outputs for them.
+
+    A short batch is filled up. Kernels are chosen by shape, and an output must not depend on what came with its image.
+    """
+    kept, outputs = [np.zeros(0, np.int64)], []
+    for rows, pixels in squares(images, size, batch_size):
+        kept.append(rows)
+        full = pixels if len(rows) == batch_size else np.resize(pixels, (batch_size, *pixels.shape[1:]))
+        outputs.append(network(full)[: len(rows)])
+    return np.concatenate(kept), torch.cat(outputs).cpu().numpy() if outputs else np.zeros((0, 0))
