@@ -123,3 +123,14 @@ def test_a_shard_of_format_1_opens(tmp_path):
     table = Shards([tmp_path / "0"]).whole()
     assert table.image_ids == ["a", 7] and table["novelty"].tolist() == [3, 4] and table.labels.tolist() == [1, 0]
     assert table.sum_per_image(table.scores).tolist() == [0, 0.75]
+
+
+def test_shards_pass_over_files_with_no_images_and_allow_repeated_ids(tmp_path):
+    paths, pool = [tmp_path / name for name in "abc"], random_pool()
+    for path, table in zip(paths, [ppal.Predictions.empty([], 4), pool, pool], strict=True):
+        write_shard(path, table)
+    assert [len(shard) for shard in Shards(paths).shards()] == [40, 40]
+    assert Shards(paths).whole().image_ids == pool.image_ids * 2
+    assert Shards(paths).take(np.array([41, 1])).image_ids == ["image-1"] * 2
+    assert "features" in Shards(paths).take(np.arange(0))
+    assert len(Shards(paths[:1]).whole()) == 0

@@ -85,3 +85,9 @@ def checked_count(name: str, value: Any, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise PpalError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(value)
+
+
+def checked_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise PpalError(f"{name} must be True or False, not {value!r}")
+    return bool(value)

@@ -51,10 +51,14 @@ def write_shard(path: Path, table: Predictions) -> None:
 
 
 class Shards:
-    """A pool whose shards are files. Only the columns and rows that are asked for are read."""
+    """A pool whose shards are files. Only the columns and rows that are asked for are read.
+
+    Files that hold no images are passed over, and an id may be in several files.
+    """
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self._shards = [_Shard.at(path) for path in paths]
+        shards = [_Shard.at(path) for path in paths]
+        self._shards = [shard for shard in shards if shard.image_ids] or shards[:1]
         self._sizes = np.array([len(shard.image_ids) for shard in self._shards], np.int64)
         self.image_ids: list[str | int] = list(chain.from_iterable(shard.image_ids for shard in self._shards))
 

@@ -2,33 +2,43 @@
 
 import numpy as np
 
-from ppal.arrays import Bools, Floats, owners
+from ppal.arrays import Bools, Floats, Ints, owners
 from ppal.errors import PpalError
 from ppal.predictions import Predictions
 from ppal.strategies.base import Context, Needs
 from ppal.strategies.ccms import confident, has_detections
-from ppal.strategies.medoids import MedoidSelector
+from ppal.strategies.medoids import MedoidSelector, Metric
 from ppal.strategies.registry import register
 from ppal.strategies.vectors import image_embedding, unit
 
 
-def cosine_distance(maps: Floats) -> Floats:
-    """(N, N): 1 − cosine, summed over the levels of (N, levels, D) vectors."""
+def cosine_metric(maps: Floats) -> Metric:
+    """1 − cosine, summed over the levels of (N, levels, D) vectors."""
     joined = unit(maps).reshape(len(maps), -1)
-    distance = joined @ joined.T
-    np.subtract(maps.shape[1], distance, out=distance)
-    np.fill_diagonal(distance, 0)
-    return distance.clip(0, None, out=distance)
+
+    def between(rows: Ints, columns: Ints) -> Floats:
+        distance = _products(joined, rows, columns)
+        return np.subtract(maps.shape[1], distance, out=distance).clip(0, None, out=distance)
+
+    return Metric(between)
 
 
-def jaccard_distance(present: Bools) -> Floats:
-    """(N, N): the Jaccard distance between the rows of an (N, C) mask, none of them empty."""
-    sets = present.astype(np.float32)
+def jaccard_metric(sets: Floats) -> Metric:
+    """The Jaccard distance between the rows of an (N, C) array of 0 and 1, none of them empty."""
     sizes = sets.sum(1)
-    distance = sets @ sets.T
-    for shared, size in zip(distance, sizes, strict=True):
-        shared[:] = 1 - shared / (size + sizes - shared)
-    return distance
+
+    def between(rows: Ints, columns: Ints) -> Floats:
+        distance, theirs = _products(sets, rows, columns), sizes[columns]
+        for shared, size in zip(distance, sizes[rows], strict=True):
+            shared[:] = 1 - shared / (size + theirs - shared)
+        return distance
+
+    return Metric(between)
+
+
+def _products(vectors: Floats, rows: Ints, columns: Ints) -> Floats:
+    theirs = vectors[: len(columns)] if np.array_equal(columns, np.arange(len(columns))) else vectors[columns]
+    return (theirs if rows is columns else vectors[rows]) @ theirs.T
 
 
 @register("global")
@@ -37,8 +47,8 @@ class GlobalCosine(MedoidSelector):
 
     needs = Needs(columns={"embedding"})
 
-    def distances(self, table: Predictions, context: Context) -> Floats:
-        return cosine_distance(image_embedding(table)[:, None])
+    def metric(self, table: Predictions, context: Context) -> Metric:
+        return cosine_metric(image_embedding(table)[:, None])
 
 
 @register("fpn")
@@ -47,10 +57,16 @@ class PyramidCosine(MedoidSelector):
 
     needs = Needs(columns={"pyramid"})
 
-    def distances(self, table: Predictions, context: Context) -> Floats:
+    def sketch(self, table: Predictions) -> Floats:
+        return unit(self._maps(table)).reshape(len(table), -1)
+
+    def metric(self, table: Predictions, context: Context) -> Metric:
+        return cosine_metric(self._maps(table))
+
+    def _maps(self, table: Predictions) -> Floats:
         if table["pyramid"].ndim != 3:
             raise PpalError(f"pyramid has shape {table['pyramid'].shape}; expected (images, levels, width)")
-        return cosine_distance(table["pyramid"])
+        return table["pyramid"]
 
 
 @register("jaccard")
@@ -60,8 +76,11 @@ class Jaccard(MedoidSelector):
     def comparable(self, table: Predictions) -> Bools:
         return has_detections(table)
 
-    def distances(self, table: Predictions, context: Context) -> Floats:
+    def sketch(self, table: Predictions) -> Floats:
         seen = confident(table)
-        present = np.zeros((len(table), table.num_classes), bool)
-        present[owners(table.counts)[seen], table.labels[seen]] = True
-        return jaccard_distance(present)
+        present = np.zeros((len(table), table.num_classes), np.float32)
+        present[owners(table.counts)[seen], table.labels[seen]] = 1
+        return present
+
+    def metric(self, table: Predictions, context: Context) -> Metric:
+        return jaccard_metric(self.sketch(table))

@@ -1,16 +1,29 @@
 """Category-conditioned matching similarity (Yang, Huang and Crowley, CVPR 2024)."""
 
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from ppal.arrays import Bools, Floats, Ints, owners, starts
 from ppal.errors import PpalError
 from ppal.predictions import Predictions
+from ppal.predictions.checks import checked_flag
 from ppal.strategies.base import Context, Needs
-from ppal.strategies.medoids import MAX_CANDIDATES, MedoidSelector
+from ppal.strategies.medoids import MedoidSelector, Metric
 from ppal.strategies.registry import register
+from ppal.strategies.vectors import image_embedding
+
+if TYPE_CHECKING:
+    from ppal.strategies.tiles import Boxes
 
 MIN_SCORE = 0.05
 MAX_INSTANCES = 100
+MAX_MATRIX = 50_000
+"""The images that `ccms_similarity` takes. Their pairs are 10 GB."""
+
+_EXACT_WORK = 5e10  # pairs of boxes of one class × (width + 64), which is about half a second on two cores
+_EXACT_PAIRS = 16  # with fewer pairs of boxes to a pair of images, an estimate would save little
 
 
 def ccms_similarity(pool: Predictions, device: str = "cpu") -> Floats:
@@ -20,16 +33,13 @@ def ccms_similarity(pool: Predictions, device: str = "cpu") -> Floats:
     cosine + 1. These are averaged, weighted by score, and then over the two directions. Only an image's 100 best
     detections with a score above 0.05 take part. Two images with none have similarity 2.
     """
-    from ppal.strategies.matching import matched_sums  # it imports torch, which takes seconds
+    from ppal.strategies.matching import Matches  # it imports torch, which takes seconds
 
-    if len(pool) > MAX_CANDIDATES:
-        raise PpalError(f"ccms compares at most {MAX_CANDIDATES:,} images, not {len(pool):,}")
-    kept = _taking_part(pool)
-    images, scores = owners(pool.counts)[kept], pool.scores[kept]
-    totals = np.bincount(images, scores, len(pool))
-    weights = (scores / totals[images] / 2).astype(np.float32)
-    similarity = matched_sums(pool["features"], kept, images, pool.labels[kept], weights, len(pool), device)
-    empty = np.flatnonzero(totals == 0)
+    if len(pool) > MAX_MATRIX:
+        raise PpalError(f"ccms_similarity compares at most {MAX_MATRIX:,} images, not {len(pool):,}")
+    boxes, everyone = _boxes(pool, device), np.arange(len(pool))
+    similarity = Matches(boxes)(everyone, everyone)
+    empty = np.flatnonzero(boxes.counts == 0)
     similarity[np.ix_(empty, empty)] = 2
     np.fill_diagonal(similarity, 2)
     return similarity.clip(0, 2, out=similarity)
@@ -55,15 +65,48 @@ def _taking_part(pool: Predictions) -> Ints:
     return np.flatnonzero(keep)
 
 
-@register("ccms")
-class CCMS(MedoidSelector):
-    """Medoids under the similarity of matched detections."""
+def _boxes(pool: Predictions, device: str) -> "Boxes":
+    from ppal.strategies.tiles import Boxes
 
+    kept = _taking_part(pool)
+    images, scores = owners(pool.counts)[kept], pool.scores[kept]
+    weights = (scores / np.bincount(images, scores)[images]).astype(np.float32)
+    return Boxes(pool["features"], kept, np.bincount(images, minlength=len(pool)), pool.labels[kept], weights, device)
+
+
+@register("ccms")
+@dataclass
+class CCMS(MedoidSelector):
+    """Medoids under the similarity of matched detections.
+
+    Among many crowded images the similarity is estimated, unless `exact` is set.
+    """
+
+    exact: bool = False
     needs = Needs(columns={"features"})
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checked_flag("exact", self.exact)
 
     def comparable(self, table: Predictions) -> Bools:
         return has_detections(table)
 
-    def distances(self, table: Predictions, context: Context) -> Floats:
-        similarity = ccms_similarity(table, context.device)
-        return np.subtract(2, similarity, out=similarity)
+    def sketch(self, table: Predictions) -> Floats:
+        return image_embedding(table.only({"features"}))
+
+    def metric(self, table: Predictions, context: Context) -> Metric:
+        from ppal.strategies.matching import Matches
+        from ppal.strategies.prototypes import EstimatedMatches
+
+        boxes = _boxes(table, context.device)
+        pairs = np.square(np.bincount(boxes.labels), dtype=np.float64).sum()
+        small = pairs * (boxes.features.shape[1] + 64) < _EXACT_WORK or pairs < _EXACT_PAIRS * len(table) ** 2
+        estimated = not (self.exact or small)
+        matches = EstimatedMatches(boxes) if estimated else Matches(boxes)
+
+        def between(rows: Ints, columns: Ints) -> Floats:
+            similarity = matches(rows, columns)
+            return np.subtract(2, similarity.clip(0, 2, out=similarity), out=similarity)
+
+        return Metric(between, estimated)

@@ -1,15 +1,27 @@
 """k-center-greedy, k-means++ seeding and k-medoids, on any distance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 
-from ppal.arrays import Floats, Ints, spans
+from ppal.arrays import Floats, Ints, in_groups, spans
 
 Distances = Callable[[Ints, Ints | None], Floats]
 """Distances between two sets of points, (rows, columns). None stands for all points."""
 
 _SHORTLIST = 128
+_BLOCK_VALUES = 2**24  # distances asked for at once
+_GROUP = 256  # points of small clusters whose distances are asked for together
+
+
+def from_matrix(distance: Floats) -> Distances:
+    return lambda rows, columns: distance[rows] if columns is None else distance[np.ix_(rows, columns)]
+
+
+def in_blocks(rows: Ints, columns: int) -> list[Ints]:
+    """`rows` in groups whose distances to so many columns take little memory."""
+    return in_groups(rows, max(1, _BLOCK_VALUES // columns)) if len(rows) else []
 
 
 def farthest_first(between: Distances, nearest: Floats, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
@@ -31,7 +43,7 @@ def farthest_first(between: Distances, nearest: Floats, count: int, rng: np.rand
             picks.append(int(rng.integers(len(nearest))))
             gaps.append(np.inf)
         else:
-            ranked = shuffled[np.argsort(-nearest[shuffled], kind="stable")][: len(nearest) - done]
+            ranked = _largest(nearest, shuffled, min(_SHORTLIST + 1, len(nearest) - done))
             shortlist = ranked[:_SHORTLIST]
             bound = nearest[ranked[_SHORTLIST]] if len(ranked) > _SHORTLIST else np.finfo(np.float32).min
             within, local = between(shortlist, shortlist), nearest[shortlist]
@@ -44,6 +56,13 @@ def farthest_first(between: Distances, nearest: Floats, count: int, rng: np.rand
         np.minimum(nearest, between(new, None).min(0), out=nearest)
         nearest[new] = -np.inf
     return np.array(picks), np.array(gaps)
+
+
+def _largest(values: Floats, order: Ints, count: int) -> Ints:
+    """The points with the `count` largest values, largest first and equals in `order`."""
+    values = values[order]
+    top = np.flatnonzero(values >= np.partition(values, -count)[-count])
+    return order[top[np.argsort(-values[top], kind="stable")[:count]]]
 
 
 def kmeans_seeds(squared: Distances, size: int, first: int, count: int, rng: np.random.Generator) -> Ints:
@@ -68,27 +87,92 @@ def kmeans_seeds(squared: Distances, size: int, first: int, count: int, rng: np.
     return np.array(picks)
 
 
-def k_medoids(distance: Floats, centres: Ints, steps: int) -> tuple[Ints, Ints]:
-    """Refine `centres` on a symmetric (N, N) distance, for at most `steps`. Returns them, and each point's cluster."""
-    clusters = _assign(distance, centres)
+def k_medoids(between: Distances, centres: Ints, steps: int, covered: Floats) -> tuple[Ints, Ints, Floats]:
+    """Refine `centres` for at most `steps`. Returns them, each point's cluster, and its distance to that centre.
+
+    `covered` is each point's distance to other centres, which stay fixed, or infinity. Their points are in cluster −1.
+    A step looks only at the centres that moved and the clusters that changed.
+    """
+    clusters, gaps = np.full(len(covered), -1), covered.astype(np.float32)
+    _claim(between, centres, np.arange(len(centres)), None, clusters, gaps)
+    changed = np.arange(len(centres))
     for _ in range(steps):
-        order = np.argsort(clusters, kind="stable")
-        moved = centres.copy()
-        for cluster, span in enumerate(spans(np.bincount(clusters))):
-            members = order[span]
-            if len(members) > 2:
-                cost = distance[np.ix_(members, members)].sum(1, dtype=np.float64)
-                if cost.min() < cost[members == centres[cluster]][0]:  # staying put on a tie rules out cycles
-                    moved[cluster] = members[cost.argmin()]
-        if np.array_equal(moved, centres):
+        moved = _medoids(between, centres, clusters, changed)
+        which, centres = np.flatnonzero(moved != centres), moved
+        if not len(which):
             break
-        centres, clusters = moved, _assign(distance, moved)
-    return centres, clusters
+        before, earlier, left = clusters.copy(), gaps.copy(), np.isin(clusters, which)
+        clusters[left], gaps[left] = -1, covered[left]
+        _claim(between, centres, which, None, clusters, gaps)
+        worse = np.flatnonzero(left & (gaps >= earlier))  # only these may now be nearest to a centre that stayed
+        _claim(between, centres, np.setdiff1d(np.arange(len(centres)), which), worse, clusters, gaps)
+        changed = np.union1d(before[before != clusters], clusters[before != clusters])
+    return centres, clusters, gaps
 
 
-def _assign(distance: Floats, centres: Ints) -> Ints:
-    """The nearest centre of each point. A centre keeps its own cluster even beside a duplicate, so none is empty."""
-    blocks = np.array_split(distance, len(distance) // 1024 + 1)
-    clusters = np.concatenate([block.take(centres, axis=1).argmin(1) for block in blocks])
-    clusters[centres] = np.arange(len(centres))
-    return clusters
+def _claim(between: Distances, centres: Ints, which: Ints, points: Ints | None, clusters: Ints, gaps: Floats) -> None:
+    """Give the centres `which` those of `points` that they are nearest to. The first of equals wins.
+
+    A centre keeps its own cluster even beside a duplicate, so none is empty.
+    """
+    among = np.arange(len(gaps)) if points is None else points
+    for block in in_blocks(which, len(among)) if len(among) else ():
+        distance = between(centres[block], points)
+        least = distance.min(0)
+        near = np.flatnonzero(least <= gaps[among])
+        at, least, winners = among[near], least[near], block[distance[:, near].argmin(0)]
+        wins = (least < gaps[at]) | (winners < clusters[at])
+        clusters[at[wins]], gaps[at[wins]] = winners[wins], least[wins]
+    clusters[centres], gaps[centres] = np.arange(len(centres)), 0
+
+
+def _medoids(between: Distances, centres: Ints, clusters: Ints, which: Ints) -> Ints:
+    """`centres`, with those of the clusters `which` moved to the member of least summed distance."""
+    moved = centres.copy()
+    for group in _groups(clusters, which, least=3):
+        points = np.concatenate(group)
+        blocks = in_blocks(points, len(points)) if len(points) ** 2 > _BLOCK_VALUES else [points]
+        costs = np.concatenate(
+            [between(b, points).sum(1, np.float64, where=clusters[b, None] == clusters[points]) for b in blocks]
+        )
+        for members, span in zip(group, spans(np.array([*map(len, group)])), strict=True):
+            cluster, cost = clusters[members[0]], costs[span]
+            if cost.min() < cost[members == centres[cluster]][0]:  # staying put on a tie rules out cycles
+                moved[cluster] = members[cost.argmin()]
+    return moved
+
+
+def swap_within_clusters(between: Distances, centres: Ints, clusters: Ints, gaps: Floats) -> Ints:
+    """Move each centre in turn to the member that lowers the sum of `gaps` most.
+
+    Unlike a step of k-medoids, this counts the points that a member would win from other clusters.
+    """
+    centres, gaps, owner = centres.copy(), gaps.copy(), clusters.copy()
+    for group in _groups(clusters, np.arange(len(centres)), least=2):
+        rows = chain.from_iterable(between(block, None) for block in in_blocks(np.concatenate(group), len(gaps)))
+        for members in group:
+            cluster = clusters[members[0]]
+            elsewhere, best, least = np.where(owner == cluster, np.inf, gaps), gaps, gaps.sum()
+            for member, row in zip(members, rows, strict=False):
+                trial = np.minimum(row, elsewhere)
+                if (cost := trial.sum()) < least:
+                    centres[cluster], best, least = member, trial, cost
+            owner[best < gaps], gaps = cluster, best
+    return centres
+
+
+def _groups(clusters: Ints, which: Ints, least: int) -> Iterator[list[Ints]]:
+    """The members of each cluster of `which` that has `least`, in lists of about `_GROUP` points or of one cluster."""
+    order = np.argsort(clusters, kind="stable")
+    members = spans(np.bincount(clusters + 1))[1:]
+    group: list[Ints] = []
+    size = 0
+    for points in (order[members[cluster]] for cluster in which[which >= 0].tolist()):
+        if len(points) >= least:
+            if group and size + len(points) > _GROUP:
+                yield group
+                group, size = [], 0
+            group.append(points)
+            size += len(points)
+    if group:
+        yield group

@@ -1,37 +1,67 @@
 """PPAL's second stage, for any distance between images."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ppal.arrays import Bools, Floats, Ints
+from ppal.errors import PpalError
+from ppal.neighbours import nearest
 from ppal.predictions import Predictions
-from ppal.predictions.checks import checked_count
+from ppal.predictions.checks import checked_count, checked_flag
 from ppal.strategies.base import Context, Picks, Selector
-from ppal.strategies.kcenter import farthest_first, k_medoids
+from ppal.strategies.kcenter import Distances, farthest_first, from_matrix, in_blocks, k_medoids, swap_within_clusters
+from ppal.strategies.vectors import image_embedding, unit
 
-MAX_CANDIDATES = 50_000
-"""All pairs are held in float32, which is 10 GB at this size."""
+MAX_CANDIDATES = 200_000
+"""Memory grows in step with the candidates, but time with their square."""
+
+_HELD = 10_000  # up to this many candidates, all pairs are computed once and held, in 400 MB
+_LABELLED = 4096  # labelled images that are all compared with; of more, those nearest to the candidates
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A symmetric distance between the images of a table.
+
+    Attributes:
+        between: the (rows, columns) distances. It is given one array twice for all pairs of a set, and need not give
+            0 for an image and itself.
+        estimated: whether they only estimate the true ones.
+    """
+
+    between: Callable[[Ints, Ints], Floats]
+    estimated: bool = False
 
 
 @dataclass
 class MedoidSelector(Selector):
-    """k-center-greedy, then at most `steps` of k-medoids. With `steps=0` it is plain k-center-greedy."""
+    """k-center-greedy, then at most `steps` of k-medoids. With `steps=0` it is plain k-center-greedy.
+
+    With `avoid_labelled`, the labelled images are centres that exist already and never move.
+    """
 
     steps: int = 100
+    avoid_labelled: bool = False
     max_candidates = MAX_CANDIDATES
 
     def __post_init__(self) -> None:
         checked_count("steps", self.steps)
+        if checked_flag("avoid_labelled", self.avoid_labelled):
+            self.needs = replace(self.needs, labelled=True)
 
     @abstractmethod
-    def distances(self, table: Predictions, context: Context) -> Floats:
-        """A symmetric (N, N) distance."""
+    def metric(self, table: Predictions, context: Context) -> Metric: ...
 
     def comparable(self, table: Predictions) -> Bools:
         """The images on which the distance means something. The others only fill a shortfall."""
         return np.ones(len(table), bool)
+
+    def sketch(self, table: Predictions) -> Floats:
+        """(N, D) vectors whose cosines roughly follow the distance."""
+        return image_embedding(table)
 
     def select(self, candidates: Predictions, count: int, context: Context) -> Picks:
         comparable = self.comparable(candidates)
@@ -39,13 +69,48 @@ class MedoidSelector(Selector):
         if len(rows) <= count:
             rows = np.concatenate([rows, context.rng.permutation(np.flatnonzero(~comparable))])[:count]
             return Picks(rows, {"cluster_size": np.ones(count, np.int64), "cluster_spread": np.zeros(count)})
-        distance = self.distances(candidates.take(rows), context)
+        table = candidates.take(rows)
+        if self.avoid_labelled and context.labelled:
+            table = self._with_labelled(table, context.labelled, context.device)
+        metric, own = self.metric(table, context), np.arange(len(rows))
+        covered = np.full(len(own), np.inf, np.float32)
+        for block in in_blocks(np.arange(len(own), len(table)), len(own)):
+            np.minimum(covered, metric.between(block, own).min(0), out=covered)
 
-        def between(some: Ints, others: Ints | None) -> Floats:
-            return distance[some] if others is None else distance[np.ix_(some, others)]
-
-        centres, _ = farthest_first(between, np.full(len(rows), np.inf), count, context.rng)
-        centres, clusters = k_medoids(distance, centres, self.steps)
-        sizes = np.bincount(clusters)
-        spread = np.bincount(clusters, distance[np.arange(len(rows)), centres[clusters]]) / sizes
+        between = _distances(metric, own)
+        centres, _ = farthest_first(between, covered, count, context.rng)
+        centres, clusters, gaps = k_medoids(between, centres, self.steps, covered)
+        if metric.estimated and self.steps:  # a closer search wins back what the estimate's errors cost
+            centres = swap_within_clusters(between, centres, clusters, gaps)
+            centres, clusters, gaps = k_medoids(between, centres, self.steps, covered)
+        served = clusters >= 0
+        sizes = np.bincount(clusters[served])
+        spread = np.bincount(clusters[served], gaps[served]) / sizes
         return Picks(rows[centres], {"cluster_size": sizes, "cluster_spread": spread})
+
+    def _with_labelled(self, table: Predictions, labelled: Predictions, device: str) -> Predictions:
+        """`table`, followed by the labelled images that bear on it."""
+        rows = np.flatnonzero(self.comparable(labelled))
+        if not len(rows):
+            return table
+        mine, theirs = self.sketch(table), self.sketch(labelled)[rows]
+        if mine.shape[1] != theirs.shape[1]:
+            raise PpalError(f"labelled has vectors of width {theirs.shape[1]}, and the pool of {mine.shape[1]}")
+        if len(rows) > max(_LABELLED, len(table)):
+            rows = rows[np.unique(nearest(unit(mine), unit(theirs), max(1, _LABELLED // len(table)), device)[1])]
+        names = {name if name in table and name in labelled else "features" for name in self.needs.columns}
+        names |= {"boxes"} if "boxes" in table and "boxes" in labelled else set()  # they mark a detector's table
+        return Predictions.concat([table.only(names), labelled.only(names).take(rows)])
+
+
+def _distances(metric: Metric, everyone: Ints) -> Distances:
+    """`metric` among the first images of its table, with each at 0 from itself."""
+
+    def between(rows: Ints, columns: Ints | None) -> Floats:
+        columns = everyone if columns is None else columns
+        distance = metric.between(rows, columns)
+        _, row, column = np.intersect1d(rows, columns, assume_unique=True, return_indices=True)
+        distance[row, column] = 0
+        return distance
+
+    return from_matrix(between(everyone, None)) if len(everyone) <= _HELD else between

@@ -122,7 +122,7 @@ def test_ppal_takes_one_image_from_each_group_of_near_duplicates(seed):
         (dict(options={"ccms": {"step": 0}}), "bad options for ccms"),
         (dict(options={"expansion": 0.5}), "expansion must be"),
         (dict(pool=random_pool(features=None)), "'features' is needed"),
-        (dict(pool=random_pool(counts=[1] * 50_001), strategy="ccms"), "put a scorer first"),
+        (dict(pool=random_pool(counts=[1] * 200_001), strategy="ccms"), "put a scorer first"),
         (dict(strategy="vote-entropy", pool=random_pool(instance_columns=None)), "needs a committee"),
         (dict(strategy="bald", pool=random_pool(instance_columns=None)), "'dropout_probs' is needed"),
         (dict(strategy="cod", previous=random_pool(images=3)), "lack the images image-3, "),
