@@ -11,7 +11,11 @@ app = typer.Typer(help="Look at data sets.", no_args_is_help=True)
 
 
 @app.command()
-def check(path: Path, as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False) -> None:
+def check(
+    path: Path,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    ignore: Annotated[int | None, typer.Option(help="The value in masks that is no class.")] = None,
+) -> None:
     """Count a data set's images and boxes, and list its problems. Exits with 1 if one of them would stop a run."""
     from rich import box
     from rich.table import Table
@@ -19,14 +23,15 @@ def check(path: Path, as_json: Annotated[bool, typer.Option("--json", help="Prin
     from ppal.cli.console import console
     from ppal.datasets import summarise
 
-    summary = summarise(path)
+    summary = summarise(path, ignore)
     if as_json:
         print(json.dumps(asdict(summary)))
     else:
-        table = Table("class", "boxes", "share", box=box.SIMPLE_HEAD)
-        for name, boxes in summary.classes.items():
-            table.add_row(name, f"{boxes:,}", f"{boxes / max(1, summary.boxes):.1%}")
-        console.print(f"{summary.images:,} images, {summary.boxes:,} boxes, {len(summary.problems):,} problems", table)
+        unit, total = "pixels" if summary.task == "segmentation" else "boxes", sum(summary.classes.values())
+        table = Table("class", unit, "share", box=box.SIMPLE_HEAD)
+        for name, count in summary.classes.items():
+            table.add_row(name, f"{count:,}", f"{count / max(1, total):.1%}")
+        console.print(f"{summary.images:,} images, {total:,} {unit}, {len(summary.problems):,} problems", table)
         for problem in summary.problems:
             console.print(f"{'error' if problem.fatal else 'note'}: {problem}", soft_wrap=True)
     raise typer.Exit(int(any(problem.fatal for problem in summary.problems)))

@@ -1,8 +1,28 @@
-"""Labelled images: one `Dataset` type, and a reader for each of COCO, VOC and YOLO."""
+"""Images and their labels: one `Dataset` type, a reader for each format, and a scan of raw images."""
 
-from ppal.datasets.dataset import Dataset, Images
+from ppal.datasets.assemble import tidy
+from ppal.datasets.coco import write_coco
+from ppal.datasets.dataset import IGNORED, Dataset, Images, copies
+from ppal.datasets.folders import IGNORE_MARK, Header, Scan, scan
 from ppal.datasets.layouts import read
 from ppal.datasets.records import Problem
-from ppal.datasets.splits import Data, load, summarise
+from ppal.datasets.splits import Data, load, load_all, summarise
 
-__all__ = ["Data", "Dataset", "Images", "Problem", "load", "read", "summarise"]
+__all__ = [
+    "IGNORED",
+    "IGNORE_MARK",
+    "Data",
+    "Dataset",
+    "Header",
+    "Images",
+    "Problem",
+    "Scan",
+    "copies",
+    "load",
+    "load_all",
+    "read",
+    "scan",
+    "summarise",
+    "tidy",
+    "write_coco",
+]

@@ -3,72 +3,113 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
-from ppal.arrays import owners
-from ppal.datasets.dataset import Dataset, Images, sort_key
-from ppal.datasets.images import inspect
-from ppal.datasets.records import Part, Problem, Record
-from ppal.errors import PpalError, some
+from ppal.arrays import Bools, Floats, Ints, owners
+from ppal.datasets.dataset import IGNORED, Dataset, Images, sort_key
+from ppal.datasets.images import BadImage, inspect
+from ppal.datasets.masks import check_masks, mask_classes
+from ppal.datasets.records import Boxes, Part, Problem, Record
+from ppal.errors import some
 
 _SLACK = 1.5  # pixels past the frame that rounding and one-based corners explain
 
 
-def assemble(part: Part) -> tuple[Dataset, list[Problem]]:
+def assemble(part: Part, ignore: int | None = None) -> tuple[Dataset, list[Problem]]:
     """Check each image's file, then put its boxes in pixels, the right way round and inside the frame."""
     problems = list(part.problems)
     if part.packed is not None:
         return part.packed, problems
-    records = sorted(part.records, key=lambda record: sort_key(record.name))
-    headers = np.array([_header(record, problems) for record in records], np.int64).reshape(-1, 3)
-    images = Images([r.name for r in records], [r.path for r in records], headers[:, :2], headers[:, 2])
+    headers = [_header(record, problems) for record in part.records]
+    keys = [sort_key(record.name) for record in part.records]
+    order = sorted((row for row, header in enumerate(headers) if header), key=keys.__getitem__)
+    if headers and not order:
+        problems.append(Problem(str(part.source), "", "none of the images can be read", fatal=True))
+    records = [part.records[row] for row in order]
+    table = np.array([headers[row] for row in order], np.int64).reshape(-1, 3)
+    images = Images([r.name for r in records], [r.path for r in records], table[:, :2], table[:, 2])
 
-    boxes = [box for record in records for box in record.boxes]
-    image_of = owners(np.array([len(record.boxes) for record in records], np.int64))
-    frames = np.tile(images.sizes[image_of], 2)
-    relative = np.array([record.relative for record in records], bool)[image_of, None]
-    written = np.array([box.corners for box in boxes], np.float64).reshape(-1, 4) * np.where(relative, frames, 1)
-    upright = np.sort(written.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
-    corners = upright.clip(0, frames)
-    box_areas = (corners[:, 2:] - corners[:, :2]).prod(1)
-    kept = box_areas > 0
-    for faulty, message in (
-        (~kept, "the box has no area inside the image; left out"),
-        (kept & (written != upright).any(1), "the box's corners are swapped; put right"),
-        (kept & (np.abs(corners - upright) > _SLACK).any(1), "the box runs off the image; clipped"),
-    ):
-        problems += [Problem(records[image_of[i]].source, boxes[i].place, message) for i in np.flatnonzero(faulty)]
+    boxes = part.boxes or _columns(part)
+    rows = np.full(len(headers), -1)
+    rows[order] = np.arange(len(order))
+    image_of = rows[boxes.images]
+    at = np.argsort(image_of, kind="stable")[np.count_nonzero(image_of < 0) :]
+    image_of = image_of[at]
+    written, sizes = boxes.corners[at], images.sizes[image_of]
+    relative = np.array([record.relative for record in records], bool)[image_of]
+    written[relative] *= np.tile(sizes[relative], 2)
+    corners, kept, faults = mend(written, sizes)
+    problems += [Problem(records[image_of[i]].source, boxes.place(at[i]), message) for i, message in faults]
+    corners, at = corners[kept], at[kept]
+    box_areas = (corners[:, 2] - corners[:, 0]) * (corners[:, 3] - corners[:, 1])
+    areas = np.where(boxes.areas[at] > 0, boxes.areas[at], box_areas)
+    counts = np.bincount(image_of[kept], minlength=len(records))
 
-    tidied = {name: _tidy(name) for name in part.classes}
-    classes = tuple(dict.fromkeys(tidied.values()))
-    places = {name: number for number, name in enumerate(classes)}
-    numbers = {written: places[name] for written, name in tidied.items()}
+    named = {value: name for value, name in mask_classes(part.values, ignore).items() if name}
+    classes, numbers = _numbered([named[value] for value in sorted(named)] or part.classes)
     folded = Counter(name.casefold() for name in classes)
     if alike := [name for name in classes if folded[name.casefold()] > 1]:
         problems.append(Problem(str(part.source), "", f"{some(alike)} differ only in case; kept as separate classes"))
-    labels = np.array([numbers[box.label] for box in boxes], np.int64)
-    ignored = np.array([box.ignored for box in boxes], bool)
-    areas = np.array([box.area for box in boxes], np.float64)
-    areas = np.where(areas > 0, areas, box_areas)
-    counts = np.bincount(image_of[kept], minlength=len(records))
-    columns = labels[kept], corners[kept], ignored[kept], areas[kept]
-    return Dataset(images, classes, counts, *columns, part.task), problems
+    dataset = Dataset(images, classes, counts, numbers[boxes.labels[at]], corners, boxes.ignored[at], areas, part.task)
+    if part.task == "segmentation":
+        values = np.full(256, IGNORED, np.uint8)
+        values[sorted(named)] = numbers
+        dataset = replace(dataset, masks=[record.source for record in records], mask_values=values)
+        problems += check_masks(dataset, part, ignore)
+    return dataset, problems
 
 
-def _tidy(name: str) -> str:
+def mend(written: Floats, sizes: Ints) -> tuple[Floats, Bools, list[tuple[int, str]]]:
+    """(M, 4) boxes the right way round and inside their (M, 2) frames, which have an area, and what was done."""
+    upright = np.hstack([np.minimum(written[:, :2], written[:, 2:]), np.maximum(written[:, :2], written[:, 2:])])
+    corners = upright.clip(0, np.tile(sizes, 2))
+    kept = (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])
+    faults = (
+        (~kept, "the box has no area inside the image; left out"),
+        (kept & (written != upright).any(1), "the box's corners are swapped; put right"),
+        (kept & (np.abs(corners - upright) > _SLACK).any(1), "the box runs off the image; clipped"),
+    )
+    return corners, kept, [(row, message) for faulty, message in faults for row in np.flatnonzero(faulty).tolist()]
+
+
+def tidy(name: str) -> str:
     """Class names that look alike are one: accents composed, any run of spaces or control characters one space."""
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", unicodedata.normalize("NFC", name)).split())
 
 
-def _header(record: Record, problems: list[Problem]) -> tuple[int, int, int]:
-    if record.name.encode(errors="replace").decode() != record.name:
+def _numbered(written: Iterable[str]) -> tuple[tuple[str, ...], Ints]:
+    """The distinct classes, and the number of each written name."""
+    places: dict[str, int] = {}
+    numbers = [places.setdefault(tidy(name), len(places)) for name in written]
+    return tuple(places), np.array(numbers, np.int64)
+
+
+def _columns(part: Part) -> Boxes:
+    boxes = [box for record in part.records for box in record.boxes]
+    numbers = {name: number for number, name in enumerate(part.classes)}
+    return Boxes(
+        owners(np.array([len(record.boxes) for record in part.records], np.int64)),
+        np.array([numbers[box.label] for box in boxes], np.int64),
+        np.array([box.corners for box in boxes], np.float64).reshape(-1, 4),
+        np.array([box.ignored for box in boxes], bool),
+        np.zeros(len(boxes)),
+        lambda row: boxes[row].place,
+    )
+
+
+def _header(record: Record, problems: list[Problem]) -> tuple[int, int, int] | None:
+    """None for a damaged image, which is passed over."""
+    if not record.name.isascii() and record.name.encode(errors="replace").decode() != record.name:
         problems.append(Problem(ascii(record.path), "", "the file's name is not UTF-8; rename it", fatal=True))
     try:
         header = inspect(record.path)
-    except PpalError as error:
-        problems.append(Problem(record.source, "", str(error), fatal=True))
-        return *(record.size or (2**16, 2**16)), 0  # a stand-in frame, so that the boxes can still be counted
+    except BadImage as error:
+        problems.append(Problem(record.source, "", f"{error}{'; passed over' * error.damaged}", not error.damaged))
+        # A stand-in frame, so that the boxes can still be counted.
+        return None if error.damaged else (*(record.size or (2**16, 2**16)), 0)
     if record.size and record.size != header[:2]:
         stated, real = ("×".join(map(str, size[:2])) for size in (record.size, header))
         message = f"stated to be {stated}, but the image is {real} (after EXIF rotation), so its boxes may not fit"

@@ -4,7 +4,8 @@ import csv
 import os
 from pathlib import Path
 
-from ppal.datasets.images import SUFFIXES, files_in
+from ppal.datasets.folders import files_in
+from ppal.datasets.images import SUFFIXES
 from ppal.datasets.records import Box, Part, Problem, Record, read_lines, read_text, split_of
 from ppal.errors import PpalError
 

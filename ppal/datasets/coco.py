@@ -1,120 +1,214 @@
 """COCO's instances JSON."""
 
-import json
-import os
+import codecs
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ppal.datasets.dataset import base_name
-from ppal.datasets.records import Box, Part, Problem, Record, flag, number, read_bytes, stated_size
+import msgspec
+import numpy as np
+
+from ppal.arrays import Ints, owners
+from ppal.datasets.cvat import IGNORE_ATTRIBUTES
+from ppal.datasets.dataset import Dataset
+from ppal.datasets.documents import objects, parse_json
+from ppal.datasets.frames import locate, turned
+from ppal.datasets.records import Boxes, Corners, Part, Problem, Record, flag, number, read_bytes, stated_size
 from ppal.errors import PpalError
+from ppal.files import write_bytes
 
 
-def read_coco(path: Path, split: str) -> Part:
-    content = _load(path)
+class _Image(msgspec.Struct, gc=False):
+    id: Any = None
+    file_name: Any = None
+    width: Any = None
+    height: Any = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: int | str
+    category_id: int | str
+    bbox: Corners
+    area: float = 0
+    iscrowd: int = 0
+    attributes: dict[str, Any] | None = None  # CVAT's
+
+
+class _File(msgspec.Struct):
+    """A file in the usual form. Decoding into this builds nothing for the polygons, which are most of the file."""
+
+    images: list[_Image]
+    categories: list[dict[str, Any]]
+    annotations: list[_Annotation]
+    info: Any = None
+
+
+@dataclass(frozen=True)
+class Index:
+    """What a file's ids stand for, in its order. Keys are as `id_key` makes them."""
+
+    names: dict[str, str]
+    sizes: list[tuple[int, int] | None]
+    categories: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Coco:
+    index: Index
+    boxes: Boxes
+    problems: list[Problem]
+    info: Any
+
+
+def read_coco(path: Path, split: str, data: bytes | None = None) -> Part:
     source = str(path)
-    categories = {key: _text(item, "name", path) for key, item in _by_id(content, "categories", path)}
-    images = dict(_by_id(content, "images", path))
-    names = {key: _file_name(item, path) for key, item in images.items()}
-    folder, flat = _image_folder(path, list(names.values()))
-    part = Part(split, path, list(categories.values()), [])
-    records = {}
-    for key, item in images.items():
-        name = base_name(names[key]) if flat else names[key]
-        records[key] = Record(name, os.path.join(folder, name), source)  # noqa: PTH118  (a hot path)
+    coco = parse_coco(data or read_bytes(path), source)
+    places = locate(path, path.stem.removeprefix("instances_"), list(coco.index.names.values()))
+    records = [Record(*place, source, (), size) for place, size in zip(places, coco.index.sizes, strict=True)]
+    return Part(split, path, list(coco.index.categories.values()), records, coco.problems, boxes=coco.boxes)
+
+
+def parse_coco(data: bytes, source: str, masks_are_crowds: bool = True) -> Coco:
+    """CVAT sets `iscrowd` on whatever was drawn as a mask. Without `masks_are_crowds`, those are ordinary objects."""
+    faults: dict[int, str] = {}
+    try:
+        file = msgspec.json.decode(memoryview(data)[3 * data.startswith(codecs.BOM_UTF8) :], type=_File)
+    except (msgspec.MsgspecError, ValueError, RecursionError):
+        file = _as_tools_write_it(parse_json(data, source), source, faults)
+    index, items = _index(file.images, file.categories, source), file.annotations
+    images = _rows([item.image_id for item in items], index.names)
+    labels = _rows([item.category_id for item in items], index.categories)
+    for at in np.flatnonzero(images < 0).tolist():
+        faults.setdefault(at, f"image_id {items[at].image_id} is not among the images")
+    for at in np.flatnonzero(labels < 0).tolist():
+        faults.setdefault(at, f"category_id {items[at].category_id} is not among the categories")
+    corners = np.fromiter(chain.from_iterable([item.bbox for item in items]), float, 4 * len(items)).reshape(-1, 4)
+    corners[:, 2:] += corners[:, :2]
+    ignored, areas = np.array([item.iscrowd for item in items], bool), np.array([item.area for item in items], float)
+    for at, attributes in [(at, item.attributes) for at, item in enumerate(items) if item.attributes]:
         try:
-            records[key].size = stated_size(item.get("width"), item.get("height"))
+            if degrees := number(attributes.get("rotation") or 0, "rotation"):
+                corners[at] = turned(tuple(corners[at]), degrees)
+            if not masks_are_crowds and "occluded" in attributes:
+                ignored[at] = any(flag(attributes.get(name), name) for name in IGNORE_ATTRIBUTES)
         except PpalError as error:
-            part.problems.append(Problem(source, name, str(error), fatal=True))
-    for index, item in enumerate(_items(content, "annotations", path)):
-        place = f"annotations[{index}]"
-        try:
-            image, category = _key(item.get("image_id")), _key(item.get("category_id"))
-            if image not in records:
-                raise PpalError(f"image_id {image} is not among the images")
-            if category not in categories:
-                raise PpalError(f"category_id {category} is not among the categories")
-            records[image].boxes.append(_box(item, categories[category], place))
-        except PpalError as error:
-            part.problems.append(Problem(source, place, str(error), fatal=True))
-    part.records = list(records.values())
-    return part
+            faults[at] = str(error)
+    kept = np.delete(np.arange(len(items)), list(faults))
+    columns = (column[kept] for column in (images, labels, corners, ignored, areas))
+    problems = [Problem(source, f"annotations[{at}]", faults[at], fatal=True) for at in sorted(faults)]
+    return Coco(index, Boxes(*columns, place=lambda row: f"annotations[{kept[row]}]"), problems, file.info)  # type: ignore[misc]
+
+
+def parse_index(content: Any, source: str) -> Index:
+    """A file's images and categories, either of which may be absent. Its annotations are not looked at."""
+    if not isinstance(content, dict) or not ("images" in content or "categories" in content):
+        raise PpalError(f"{source}: not a COCO file: it has no 'images'")
+    content = {"images": [], "categories": []} | content
+    return _index(_images(content, source), _section(content, "categories", source), source)
 
 
 def listed_images(path: Path) -> list[str]:
     """The file names in a COCO file's `images`. Its annotations are not looked at."""
-    return [_file_name(item, path) for item in _items(_load(path), "images", path)]
+    source = str(path)
+    return [_file_name(item, source) for item in _images(parse_json(read_bytes(path), source), source)]
 
 
-def _load(path: Path) -> Any:
-    data = read_bytes(path)
-    try:
-        return json.loads(data)
-    except ValueError as error:
-        raise PpalError(f"{path}: not valid JSON: {error}") from error
-    except RecursionError as error:
-        raise PpalError(f"{path}: nested too deeply to be a COCO file") from error
-
-
-def _items(content: Any, section: str, path: Path) -> list[dict[str, Any]]:
-    items = content.get(section) if isinstance(content, dict) else None
-    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise PpalError(f"{path}: not a COCO instances file: {section!r} must be a list of objects")
-    return items
-
-
-def _by_id(content: Any, section: str, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    seen = set()
-    for index, item in enumerate(_items(content, section, path)):
-        key = _key(item.get("id"))
-        if item.get("id") is None or key in seen:
-            raise PpalError(
-                f"{path}: {section}[{index}]: " + (f"the id {key} is used twice" if key in seen else "no id")
-            )
-        seen.add(key)
-        yield key, item
-
-
-def _key(value: object) -> str:
+def id_key(value: object) -> str:
     """7, 7.0 and "7" are one id."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
-def _text(item: dict[str, Any], key: str, path: Path) -> str:
-    value = item.get(key)
-    if not isinstance(value, str | int) or not str(value).strip():
-        raise PpalError(f"{path}: the entry with id {item.get('id')} has no {key}")
-    return str(value).strip()
+def encode_coco(dataset: Dataset) -> bytes:
+    """With every key that pycocotools, MMDetection or CVAT asks for. Ids count from 1."""
+    images = zip(dataset.images.names, dataset.images.sizes.tolist(), strict=True)
+    corners = dataset.boxes.astype(np.float64)
+    boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(6)
+    columns = owners(dataset.counts) + 1, dataset.labels + 1, boxes, dataset.areas, dataset.ignored.astype(int)
+    keys = "image_id", "category_id", "bbox", "area", "iscrowd"
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    content = {
+        "info": {"description": "Written by ppal"},
+        "licenses": [],
+        "images": [{"id": i, "file_name": name, "width": w, "height": h} for i, (name, (w, h)) in enumerate(images, 1)],
+        "categories": [{"id": i, "name": name, "supercategory": ""} for i, name in enumerate(dataset.classes, 1)],
+        "annotations": [dict(zip(keys, row, strict=True), id=i, segmentation=()) for i, row in enumerate(rows, 1)],
+    }
+    return msgspec.json.encode(content)
 
 
-def _file_name(item: dict[str, Any], path: Path) -> str:
-    return _text(item, "file_name", path).replace("\\", "/")
+def write_coco(dataset: Dataset, path: Path) -> None:
+    """File names are the images' names. A class label is a box that is the whole image."""
+    if dataset.masks is not None:
+        raise PpalError("masks cannot be written as COCO boxes")
+    write_bytes(path, encode_coco(dataset))
 
 
-def _box(item: dict[str, Any], label: str, place: str) -> Box:
-    bbox = item.get("bbox")
-    if not isinstance(bbox, list) or len(bbox) != 4:
-        raise PpalError(f"bbox is {bbox!r:.60}; expected [x, y, width, height]")
-    x, y, width, height = (number(value, "bbox") for value in bbox)
-    area = number(item.get("area") or 0, "area")
-    return Box(label, (x, y, x + width, y + height), place, flag(item.get("iscrowd"), "iscrowd"), area)
+def _as_tools_write_it(content: Any, source: str, faults: dict[int, str]) -> _File:
+    """The slower way, which takes numbers as text and the like, and finds every faulty annotation."""
+    categories, images, items = _section(content, "categories", source), _images(content, source), []
+    for at, item in enumerate(_section(content, "annotations", source)):
+        ids, bbox = (id_key(item.get("image_id")), id_key(item.get("category_id"))), item.get("bbox")
+        try:
+            if not isinstance(bbox, list) or len(bbox) != 4:
+                raise PpalError(f"bbox is {bbox!r:.60}; expected [x, y, width, height]")
+            x, y, width, height = (number(value, "bbox") for value in bbox)
+            area, crowd = number(item.get("area") or 0, "area"), flag(item.get("iscrowd"), "iscrowd")
+            attributes = item["attributes"] if isinstance(item.get("attributes"), dict) else None
+            items.append(_Annotation(*ids, (x, y, width, height), area, crowd, attributes))
+        except PpalError as error:
+            faults[at] = str(error)
+            items.append(_Annotation(*ids, (0, 0, 0, 0)))
+    return _File(images, categories, items, content.get("info"))
 
 
-def _image_folder(path: Path, names: list[str]) -> tuple[Path, bool]:
-    """The nearby folder that holds most of a sample of the images, and whether it holds them without their folders."""
-    subset = path.stem.removeprefix("instances_")
-    sample = names[:: len(names) // 20 + 1]
-    places = [
-        (root / inner, flat)
-        for flat in (False, True)
-        for root in path.parents[:3]
-        for inner in (subset, f"images/{subset}", "", "images", "data", "JPEGImages")
-    ]
+def _section(content: Any, name: str, source: str) -> list[dict[str, Any]]:
+    found = content.get(name) if isinstance(content, dict) else None
+    return objects(found, f"{source}: not a COCO instances file: {name!r}")
 
-    def found(place: tuple[Path, bool]) -> int:
-        folder, flat = place
-        return sum(os.path.isfile(folder / (base_name(name) if flat else name)) for name in sample)  # noqa: PTH113
 
-    best = max(places, key=found)
-    return best if found(best) else (path.parent, False)
+def _images(content: Any, source: str) -> list[_Image]:
+    return msgspec.convert(_section(content, "images", source), list[_Image])
+
+
+def _index(images: list[_Image], categories: list[dict[str, Any]], source: str) -> Index:
+    classes = zip(_keys([item.get("id") for item in categories], "categories", source), categories, strict=True)
+    keys = _keys([item.id for item in images], "images", source)
+    sizes = []
+    for item in images:
+        try:
+            plain = type(item.width) is type(item.height) is int and 0 < item.width < 2**31 > item.height > 0
+            sizes.append((item.width, item.height) if plain else stated_size(item.width, item.height))
+        except PpalError as error:
+            raise PpalError(f"{source}: {_file_name(item, source)}: {error}") from error
+    names = {key: _file_name(item, source) for key, item in zip(keys, images, strict=True)}
+    return Index(names, sizes, {key: _text(item.get("name"), "name", key, source) for key, item in classes})
+
+
+def _keys(ids: list[Any], section: str, source: str) -> Iterator[str]:
+    seen = set()
+    for index, value in enumerate(ids):
+        key = id_key(value)
+        if value is None or key in seen:
+            fault = f"the id {key} is used twice" if key in seen else "no id"
+            raise PpalError(f"{source}: {section}[{index}]: {fault}")
+        seen.add(key)
+        yield key
+
+
+def _rows(ids: list[int | str], entries: dict[str, str]) -> Ints:
+    """The place of each id among `entries`, or -1."""
+    by_key = {key: row for row, key in enumerate(entries)}
+    rows = {value: by_key.get(id_key(value), -1) for value in set(ids)}
+    return np.fromiter(map(rows.__getitem__, ids), np.int64, len(ids))
+
+
+def _text(value: object, what: str, key: object, source: str) -> str:
+    if not isinstance(value, str | int) or not (text := str(value).strip()):
+        raise PpalError(f"{source}: the entry with id {key} has no {what}")
+    return text
+
+
+def _file_name(item: _Image, source: str) -> str:
+    return _text(item.file_name, "file_name", item.id, source).replace("\\", "/")

@@ -1,14 +1,20 @@
 """Images, and images with labels."""
 
+import hashlib
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from ppal.arrays import Array, Bools, Floats, Ints, instances_of, spans
-from ppal.errors import PpalError
+from ppal.datasets.images import decode
+from ppal.errors import PpalError, explained
+
+IGNORED = 255  # in a mask, a pixel that is neither learned from nor scored
 
 
 def base_name(name: str) -> str:
@@ -33,6 +39,16 @@ class Images:
         None  # (N, H, W) or (N, H, W, 3), for sets that pack their images; `paths` then name no files
     )
 
+    @classmethod
+    def concat(cls, parts: Sequence["Images"]) -> "Images":
+        return cls(
+            [name for part in parts for name in part.names],
+            [path for part in parts for path in part.paths],
+            np.concatenate([part.sizes for part in parts]),
+            np.concatenate([part.digests for part in parts]),
+            None if parts[0].pixels is None else np.concatenate([np.asarray(part.pixels) for part in parts]),
+        )
+
     def __len__(self) -> int:
         return len(self.names)
 
@@ -52,9 +68,9 @@ class Images:
 
         if self.pixels is not None:
             return np.ascontiguousarray(np.broadcast_to(np.atleast_3d(self.pixels[row]), (*self.pixels.shape[1:3], 3)))
-        pixels = cv2.imdecode(np.fromfile(self.paths[row], np.uint8), cv2.IMREAD_COLOR)
-        if pixels is None:
-            raise PpalError(f"the image {self.paths[row]} cannot be decoded")
+        pixels = decode(self.paths[row])
+        if pixels.shape[1::-1] != tuple(self.sizes[row]):
+            raise PpalError(f"the image {self.paths[row]} has changed its size since it was listed")
         return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
 
     def named(self, names: Sequence[str]) -> Ints:
@@ -63,11 +79,24 @@ class Images:
         return np.array([rows[name] for name in names], np.int64)
 
 
+def copies(images: Images, of: Images) -> dict[int, int]:
+    """For each row of `images` that has exactly the content of one in `of`, that one's row. A missing file has none."""
+    shared = np.setdiff1d(np.intersect1d(images.digests, of.digests), [0])  # 0 stands for an unreadable file
+
+    def contents(side: Images) -> Iterator[tuple[bytes, int]]:
+        for row in np.flatnonzero(np.isin(side.digests, shared)).tolist():
+            with suppress(OSError):
+                yield hashlib.sha256(side.content(row)).digest(), row
+
+    first = dict(reversed(list(contents(of))))
+    return {row: first[content] for content, row in contents(images) if content in first}
+
+
 @dataclass(frozen=True)
 class Dataset:
     """N images with M boxes in all, in image order. An image with no box is confirmed to be empty.
 
-    For classification, each image has one box, which is the whole image.
+    For classification, each image has one box, which is the whole image. For segmentation, it has no box but a mask.
     """
 
     images: Images
@@ -78,22 +107,19 @@ class Dataset:
     ignored: Bools  # (M,) COCO's iscrowd or VOC's difficult: neither learned from nor scored
     areas: Floats  # (M,) for COCO's size ranges
     task: str = "detection"
+    masks: list[str] | None = None  # (N,) paths of index masks
+    mask_values: Array | None = None  # (256,) the class of each stored value, or IGNORED; None if they are the classes
 
     @classmethod
     def concat(cls, parts: Sequence["Dataset"]) -> "Dataset":
         """Join sets that have the same classes."""
-        images = Images(
-            [name for part in parts for name in part.images.names],
-            [path for part in parts for path in part.images.paths],
-            np.concatenate([part.images.sizes for part in parts]),
-            np.concatenate([part.images.digests for part in parts]),
-            None
-            if parts[0].images.pixels is None
-            else np.concatenate([np.asarray(part.images.pixels) for part in parts]),
-        )
+        images = Images.concat([part.images for part in parts])
         names = "counts", "labels", "boxes", "ignored", "areas"
         columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-        return cls(images, parts[0].classes, task=parts[0].task, **columns)
+        masks = None if parts[0].masks is None else [path for part in parts for path in part.masks or ()]
+        if len({None if part.mask_values is None else part.mask_values.tobytes() for part in parts if len(part)}) > 1:
+            raise PpalError("cannot join sets whose masks number their classes differently")
+        return replace(parts[0], images=images, masks=masks, **columns)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -101,16 +127,51 @@ class Dataset:
     def take(self, rows: Ints) -> "Dataset":
         at = instances_of(self.counts, rows)
         columns = self.labels[at], self.boxes[at], self.ignored[at], self.areas[at]
-        return Dataset(self.images.take(rows), self.classes, self.counts[rows], *columns, self.task)
+        masks = None if self.masks is None else [self.masks[row] for row in rows.tolist()]
+        images, counts = self.images.take(rows), self.counts[rows]
+        return Dataset(images, self.classes, counts, *columns, self.task, masks, self.mask_values)
+
+    def mask(self, row: int) -> Array:
+        """(H, W) bytes: each pixel's class, or IGNORED. A palette image is read as its indices."""
+        assert self.masks is not None
+        path, (width, height) = self.masks[row], self.images.sizes[row].tolist()
+        with explained(f"cannot read the mask {path}"), Image.open(path) as image:
+            if image.size != (width, height):
+                raise PpalError(f"the mask {path} is {image.width}×{image.height}, but its image is {width}×{height}")
+            values = np.array(image)
+        if values.ndim == 3:
+            colours = values[..., : 3 if values.shape[2] > 2 else 1]
+            if (colours != colours[..., :1]).any():
+                raise PpalError(f"the mask {path} is in colour; save each pixel's class number, in grey or a palette")
+            values = values[..., 0]
+        if values.dtype != np.uint8 and not np.isin(values, range(256)).all():
+            raise PpalError(f"the mask {path} holds values that are not whole numbers from 0 to {IGNORED}")
+        values = values.astype(np.uint8, copy=False)
+        return values if self.mask_values is None else self.mask_values[values]
+
+    def has_labels(self) -> bool:
+        """Whether any box or pixel is not ignored."""
+        if self.masks is None:
+            return not self.ignored.all()
+        return any((self.mask(row) != IGNORED).any() for row in range(len(self)))
 
     def with_classes(self, classes: tuple[str, ...]) -> "Dataset":
         """The same labels, numbered by a class list that holds all of this set's names."""
         numbers = np.array([classes.index(name) for name in self.classes], np.int64)
-        return replace(self, classes=classes, labels=numbers[self.labels])
+        values = self.mask_values
+        if self.masks is not None:
+            renumbered = np.pad(numbers, (0, 256 - len(numbers)), constant_values=IGNORED).astype(np.uint8)
+            values = renumbered if values is None else renumbered[values]
+        return replace(self, classes=classes, labels=numbers[self.labels], mask_values=values)
 
     def fingerprints(self) -> dict[str, int]:
         """For each image, a number that changes with its file or its labels."""
         columns = np.column_stack([self.labels, self.boxes, self.ignored]).astype(np.float64)
         seeds = self.images.digests.tolist()
+        if self.masks is not None:
+            values = b"" if self.mask_values is None else self.mask_values.tobytes()
+            seeds = [
+                zlib.crc32(Path(at).read_bytes() + values, seed) for at, seed in zip(self.masks, seeds, strict=True)
+            ]
         sums = (zlib.crc32(columns[span].tobytes(), seed) for span, seed in zip(spans(self.counts), seeds, strict=True))
         return dict(zip(self.images.names, sums, strict=True))

@@ -6,7 +6,12 @@ from pathlib import Path
 
 from ppal.datasets.classes import label_table, read_class_folders, read_csv, read_tiny_imagenet_val
 from ppal.datasets.coco import read_coco
-from ppal.datasets.images import SUFFIXES, files_in
+from ppal.datasets.cvat import is_cvat, read_cvat
+from ppal.datasets.documents import parse_json
+from ppal.datasets.folders import files_in, folders_in
+from ppal.datasets.images import SUFFIXES
+from ppal.datasets.label_studio import is_label_studio, read_label_studio
+from ppal.datasets.masks import read_cityscapes, read_mask_folders
 from ppal.datasets.packed import read_packed
 from ppal.datasets.records import Part, read_bytes, split_of
 from ppal.datasets.voc import read_voc
@@ -20,12 +25,15 @@ def read(path: Path) -> list[Part]:
     if not path.exists():
         raise PpalError(f"{given}: no such file or folder")
     if path.is_dir():
-        detection = _yolo_yaml, _voc_devkit, _voc_root, _coco, _yolo_names, _voc_folders, _coco_deeper
-        for layout in (read_packed, _tiny_imagenet, *detection, _tables, _class_folders):
+        detection = _yolo_yaml, _voc_devkit, _voc_root, _coco, _yolo_names, _xml_folders, _coco_deeper
+        masks = read_cityscapes, read_mask_folders
+        for layout in (read_packed, _tiny_imagenet, *detection, _tables, *masks, _class_folders):
             if parts := layout(path):
                 return parts
     elif path.suffix.lower() == ".json":
-        return [read_coco(path, "train")]
+        return [_read_json(path, "train")]
+    elif path.suffix.lower() == ".xml":
+        return read_cvat(path, "train")
     elif path.suffix.lower() in (".yaml", ".yml"):
         return read_yaml(path)
     elif path.suffix.lower() in (".csv", ".tsv"):
@@ -34,7 +42,9 @@ def read(path: Path) -> list[Part]:
         raise PpalError(f"{given}: unpack the archive first")
     elif path.parent.parent.name == "ImageSets":
         return [read_voc(path.parents[2] / "Annotations", "train", path)]
-    raise PpalError(f"{given}: found no labels: no COCO, VOC or YOLO files, no class folders, and no CSV")
+    raise PpalError(
+        f"{given}: found no labels: no COCO, VOC, YOLO, CVAT or Label Studio files, masks, class folders or CSV"
+    )
 
 
 def _by_split(root: Path, sources: list[Path]) -> dict[str, Path]:
@@ -48,8 +58,10 @@ def _by_split(root: Path, sources: list[Path]) -> dict[str, Path]:
     return {str(split): source for split, source in zip(splits, sources, strict=True)}
 
 
-def _folders(root: Path) -> list[Path]:
-    return sorted(path for path in root.iterdir() if path.is_dir() and not path.name.startswith((".", "__")))
+def _read_json(path: Path, split: str) -> Part:
+    if is_label_studio(data := read_bytes(path)):
+        return read_label_studio(path, split, parse_json(data, path))
+    return read_coco(path, split, data)
 
 
 def _yolo_yaml(root: Path) -> list[Part]:
@@ -64,9 +76,12 @@ def _yolo_names(root: Path) -> list[Part]:
     files = [*files_in(root, (".names",)), *root.glob("classes.txt"), *root.glob("labels/classes.txt")]
     if not files or not any(path not in files for path in files_in(root, (".txt",), deep=True)):
         return []
+    inner = {folder.name for place in (root, *folders_in(root)) for folder in folders_in(place)}
+    if "masks" in inner and "labels" not in inner:  # the other text files are then notes or lists
+        return []
     lists = [path for path in files_in(root, (".txt",)) if re.fullmatch("train|val|valid|test", path.stem.lower())]
     top = root / "images" if (root / "images").is_dir() else root
-    sources = lists or [folder for folder in _folders(top) if split_of(folder.name)] or [top]
+    sources = lists or [folder for folder in folders_in(top) if split_of(folder.name)] or [top]
     return [read_yolo(source, split, read_names(files[0])) for split, source in _by_split(root, sources).items()]
 
 
@@ -93,22 +108,27 @@ def _voc_root(root: Path) -> list[Part]:
     return [read_voc(folder, split, lists[split]) for split in splits if split in lists] or [read_voc(folder, "train")]
 
 
-def _voc_folders(root: Path) -> list[Part]:
-    splits = [folder for folder in _folders(root) if split_of(folder.name)]
-    for places in ([root], _folders(root), [inner for folder in splits for inner in _folders(folder)]):
+def _xml_folders(root: Path) -> list[Part]:
+    """VOC's files, one an image, or CVAT's, one a split."""
+    splits = [folder for folder in folders_in(root) if split_of(folder.name)]
+    for places in ([root], folders_in(root), [inner for folder in splits for inner in folders_in(folder)]):
         if sources := [place for place in places if files_in(place, (".xml",))]:
+            firsts = [files_in(source, (".xml",))[0] for source in sources]
+            if any(map(is_cvat, firsts)):
+                files = [path for source in sources for path in files_in(source, (".xml",)) if is_cvat(path)]
+                return [part for split, path in _by_split(root, files).items() for part in read_cvat(path, split)]
             return [read_voc(source, split) for split, source in _by_split(root, sources).items()]
     return []
 
 
 def _coco(root: Path) -> list[Part]:
     """JSON files in `annotations/`, in a folder for each split, or at the top."""
-    splits = [folder for folder in _folders(root) if split_of(folder.name)]
+    splits = [folder for folder in folders_in(root) if split_of(folder.name)]
     for places in ([root / "annotations"], splits, [root]):
         files = [path for place in places for path in files_in(place, (".json",))]
         named = [path for path in files if path.name.startswith("instances")]
         if files := named or [path for path in files if b'"annotations"' in read_bytes(path)]:
-            return [read_coco(path, split) for split, path in _by_split(root, files).items()]
+            return [_read_json(path, split) for split, path in _by_split(root, files).items()]
     return []
 
 
@@ -121,20 +141,22 @@ def _tiny_imagenet(root: Path) -> list[Part]:
     listing = root / "val/val_annotations.txt"
     if not listing.is_file():
         return []
-    classes = [folder for folder in _folders(root / "val") if folder.name != "images"]  # users often sort it into these
+    classes = [
+        folder for folder in folders_in(root / "val") if folder.name != "images"
+    ]  # users often sort it into these
     val = read_class_folders(root / "val", "val", classes) if classes else read_tiny_imagenet_val(listing)
-    return [read_class_folders(root / "train", "train", _folders(root / "train")), val]
+    return [read_class_folders(root / "train", "train", folders_in(root / "train")), val]
 
 
 def _class_folders(root: Path) -> list[Part]:
     """A folder for each class, at the top or within a folder for each split."""
 
     def classes(folder: Path) -> list[Path]:
-        inner = [path for path in _folders(folder) if files_in(path, SUFFIXES, deep=True)]
+        inner = [path for path in folders_in(folder) if files_in(path, SUFFIXES, deep=True)]
         other_layout = any(path.name.lower() in ("images", "jpegimages") for path in inner)  # such as images and masks
         return [] if other_layout else inner
 
-    splits = [folder for folder in _folders(root) if split_of(folder.name) and classes(folder)]
+    splits = [folder for folder in folders_in(root) if split_of(folder.name) and classes(folder)]
     sources = _by_split(root, splits or [root])
     names = [folder.name for folder in classes(sources.get("train", root))]
     if len(names) < 2 or all(map(split_of, names)):

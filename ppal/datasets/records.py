@@ -2,14 +2,18 @@
 
 import math
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from ppal.arrays import Bools, Floats, Ints
 from ppal.datasets.dataset import Dataset
 from ppal.errors import PpalError
 
 MAX_FILE_BYTES = 2 * 2**30
+
+Corners = tuple[float, float, float, float]
 
 _SPLIT_NAMES = {"trainval": "trainval", "train(ing)?": "train", "val(id|idation)?": "val", "test(ing)?": "test"}
 
@@ -29,20 +33,31 @@ class Problem:
 
 class Box(NamedTuple):
     label: str
-    corners: tuple[float, float, float, float]
+    corners: Corners
     place: str
     ignored: bool = False
-    area: float = math.nan
 
 
-@dataclass
+@dataclass(frozen=True)
+class Boxes:
+    """M boxes as columns, in any order."""
+
+    images: Ints  # indices into the records
+    labels: Ints  # indices into the classes
+    corners: Floats
+    ignored: Bools
+    areas: Floats  # 0 where none is stated
+    place: Callable[[int], str]
+
+
+@dataclass(slots=True)
 class Record:
     """One image as its annotation file describes it."""
 
     name: str
     path: str
-    source: str  # the annotation file
-    boxes: list[Box] = field(default_factory=list)
+    source: str  # the annotation file, or the mask
+    boxes: Sequence[Box] = ()
     size: tuple[int, int] | None = None  # as stated
     relative: bool = False  # corners are fractions of the image's size
 
@@ -58,6 +73,8 @@ class Part:
     problems: list[Problem] = field(default_factory=list)
     task: str = "detection"
     packed: Dataset | None = None  # in place of records, from a set that has no image files to check
+    boxes: Boxes | None = None  # in place of the records' own
+    values: dict[int, str | None] = field(default_factory=dict)  # for masks: each value's class, if it has one
 
 
 def split_of(*names: str) -> str | None:
@@ -108,4 +125,6 @@ def flag(value: object, what: str) -> bool:
 def stated_size(width: object, height: object) -> tuple[int, int] | None:
     """The size that a file states. Tools leave it out, or write 0, when they do not know it."""
     size = round(number(width or 0, "width")), round(number(height or 0, "height"))
+    if max(size) >= 2**31:
+        raise PpalError(f"the size {width!s:.20}×{height!s:.20} is not an image's")
     return size if min(size) > 0 else None

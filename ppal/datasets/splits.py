@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from ppal.datasets.assemble import assemble
-from ppal.datasets.dataset import Dataset, base_name
+from ppal.datasets.dataset import Dataset, base_name, copies
 from ppal.datasets.layouts import read
+from ppal.datasets.masks import value_counts
 from ppal.datasets.records import Problem
 from ppal.errors import PpalError, some
 
@@ -32,22 +33,23 @@ class Data:
             more = f" (and {len(fatal) - 1} more faults: `ppal data check` lists them)" if fatal[1:] else ""
             raise PpalError(f"{fatal[0]}{more}")
         for name, part in (("training", self.train), ("evaluation", self.val)):
-            if part.ignored.all():
+            if not part.has_labels():
                 raise PpalError(f"the {name} data ({len(part)} images) holds no labels")
 
 
-def load(data: Path, val_data: Path | None = None, holdout: float | None = None) -> Data:
+def load(data: Path, val_data: Path | None = None, holdout: float | None = None, ignore: int | None = None) -> Data:
     """Read and check a data set.
 
     Evaluation uses `val_data`, or else the data's own validation and test splits together, or else a hold-out of 20%
-    that depends on the file names alone. A `holdout` share overrides the data's own splits.
+    that depends on the file names alone. A `holdout` share overrides the data's own splits. `ignore` is the mask value
+    that is no class, beside 255; by default, a class named void or the like, and the value past the last class.
     """
     if val_data and holdout:
         raise PpalError("give either val_data or holdout, not both")
     problems: list[Problem] = []
-    train, val = _read_sides(data, problems)
+    train, val = _read_sides(data, problems, ignore)
     if val_data:
-        whole, held = _read_sides(val_data, problems)
+        whole, held = _read_sides(val_data, problems, ignore)
         val = held or whole
     elif holdout:
         train, val = train + val, []
@@ -80,25 +82,35 @@ def load(data: Path, val_data: Path | None = None, holdout: float | None = None)
 
 @dataclass(frozen=True)
 class Summary:
-    """Counts over all splits, of the boxes that a run would keep."""
+    """Counts over all splits, of what a run would keep. For segmentation, `classes` counts pixels."""
 
     images: int
     boxes: int
     classes: dict[str, int]
     problems: list[Problem]
+    task: str
 
 
-def summarise(path: Path) -> Summary:
-    """Count what `load` would read, with the problems that it would find."""
+def load_all(path: Path, ignore: int | None = None) -> tuple[Dataset, list[Problem]]:
+    """All splits as one set, with the problems that `load` would find. The caller must heed the fatal ones."""
     problems: list[Problem] = []
-    sides = [side for side in _read_sides(path, problems) if side]
+    sides = [side for side in _read_sides(path, problems, ignore) if side]
+    if not sides:
+        raise PpalError(f"{path}: holds no labels")
     classes = tuple(dict.fromkeys(name for side in sides for part in side for name in part.classes))
     joined = [_join(side, classes, problems) for side in sides]
     if len(joined) == 2:
         _without(joined[0], joined[1], problems)
-    whole = _join(joined, classes, []) if joined else None
-    boxes = np.bincount(whole.labels, minlength=len(classes)).tolist() if whole else [0] * len(classes)
-    return Summary(len(whole or ()), sum(boxes), dict(zip(classes, boxes, strict=True)), problems)
+    return _join(joined, classes, []), problems
+
+
+def summarise(path: Path, ignore: int | None = None) -> Summary:
+    whole, problems = load_all(path, ignore)
+    counts = np.bincount(whole.labels, minlength=len(whole.classes))
+    if whole.mask_values is not None:
+        counts = np.bincount(whole.mask_values, value_counts(whole)[0].sum(0), 256)[: len(counts)].astype(np.int64)
+    classes = dict(zip(whole.classes, counts.tolist(), strict=True))
+    return Summary(len(whole), len(whole.labels), classes, problems, whole.task)
 
 
 def _hold_out(whole: Dataset, share: float) -> tuple[Dataset, Dataset]:
@@ -112,18 +124,18 @@ def _hold_out(whole: Dataset, share: float) -> tuple[Dataset, Dataset]:
     return whole.take(np.sort(rest)), whole.take(np.sort(held))
 
 
-def _read_sides(path: Path, problems: list[Problem]) -> tuple[list[Dataset], list[Dataset]]:
+def _read_sides(path: Path, problems: list[Problem], ignore: int | None) -> tuple[list[Dataset], list[Dataset]]:
     """The training splits and the evaluation splits. A test split with no labels is neither."""
     parts = read(path)
     if any(part.split == "trainval" for part in parts):  # it holds train and val
         parts = [part for part in parts if part.split in ("trainval", "test")]
     train, val = [], []
     for part in parts:
-        dataset, found = assemble(part)
+        dataset, found = assemble(part, ignore)
         problems += found
         if part.split.startswith("train"):
             train.append(dataset)
-        elif len(dataset.labels):
+        elif len(dataset.labels) or dataset.masks:
             val.append(dataset)
     return train, val
 
@@ -134,8 +146,9 @@ def _join(parts: list[Dataset], classes: tuple[str, ...], problems: list[Problem
         for path in [path for path, uses in Counter(part.images.paths).items() if uses > 1]:
             problems.append(Problem(path, "", "the image is annotated twice; keep one entry", fatal=True))
     whole = Dataset.concat([part.with_classes(classes) for part in parts])
-    first = {path: row for row, path in reversed(list(enumerate(whole.images.paths)))}
-    whole = whole.take(np.array(sorted(first.values()), np.int64))
+    if len(set(whole.images.paths)) < len(whole):
+        first = {path: row for row, path in reversed(list(enumerate(whole.images.paths)))}
+        whole = whole.take(np.array(sorted(first.values()), np.int64))
     if len(set(whole.images.names)) < len(whole):
         top = os.path.commonpath(whole.images.paths)
         names = [Path(path).relative_to(top).as_posix() for path in whole.images.paths]
@@ -145,16 +158,8 @@ def _join(parts: list[Dataset], classes: tuple[str, ...], problems: list[Problem
 
 def _without(pool: Dataset, val: Dataset, problems: list[Problem]) -> Dataset:
     """The pool less the evaluation images and exact copies of them, which would inflate the score."""
-    twins: dict[int, list[int]] = {}
-    for row, digest in enumerate(val.images.digests.tolist()):
-        twins.setdefault(digest, []).append(row)
-    twins.pop(0, None)  # unreadable files
-    keep = np.ones(len(pool), bool)
-    for row in np.flatnonzero(np.isin(pool.images.digests, list(twins))).tolist():
-        for twin in twins[pool.images.digests[row]]:
-            if val.images.content(twin) == pool.images.content(row):
-                message = f"the same as the evaluation image {val.images.paths[twin]}; left out of the pool"
-                problems.append(Problem(pool.images.paths[row], "", message))
-                keep[row] = False
-                break
-    return pool.take(np.flatnonzero(keep))
+    twins = copies(pool.images, val.images)
+    for row, twin in twins.items():
+        message = f"the same as the evaluation image {val.images.paths[twin]}; left out of the pool"
+        problems.append(Problem(pool.images.paths[row], "", message))
+    return pool.take(np.delete(np.arange(len(pool)), list(twins))) if twins else pool

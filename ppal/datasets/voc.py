@@ -1,11 +1,11 @@
 """Pascal VOC's XML, one file an image."""
 
 from pathlib import Path, PureWindowsPath
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element
 
-from defusedxml import DefusedXmlException, ElementTree
-
-from ppal.datasets.images import SUFFIXES, files_in
+from ppal.datasets.documents import parse_xml
+from ppal.datasets.folders import files_in
+from ppal.datasets.images import SUFFIXES
 from ppal.datasets.records import Box, Part, Problem, Record, flag, number, read_bytes, read_lines, stated_size
 from ppal.errors import PpalError
 
@@ -32,13 +32,14 @@ def read_voc(folder: Path, split: str, image_set: Path | None = None) -> Part:
         stated = PureWindowsPath(root.findtext("filename", "").strip() or f"{stem}.jpg")
         image = by_name.get(stem + stated.suffix) or by_stem.get(stem) or by_name.get(stated.name)
         image = image or (images[0].parent if images else folder) / stated.name
-        record = Record(image.name, str(image), str(path))
+        boxes: list[Box] = []
+        record = Record(image.name, str(image), str(path), boxes)
         place = "size"
         try:
             record.size = stated_size(*(root.findtext(f"size/{side}", "").strip() for side in ("width", "height")))
             for index, item in enumerate(root.findall("object"), 1):
                 place = f"object {index}"
-                record.boxes.append(_box(item, place))
+                boxes.append(_box(item, place))
         except PpalError as error:
             part.problems.append(Problem(str(path), place, str(error), fatal=True))
         part.records.append(record)
@@ -47,15 +48,7 @@ def read_voc(folder: Path, split: str, image_set: Path | None = None) -> Part:
 
 
 def _parse(path: Path) -> Element:
-    data = read_bytes(path)
-    try:
-        root = ElementTree.fromstring(data)
-    except DefusedXmlException as error:
-        raise PpalError(f"{path}: XML entities are not expanded; remove their declarations") from error
-    except (ParseError, ValueError, LookupError) as error:
-        raise PpalError(f"{path}: not valid XML: {error}") from error
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2]  # without its namespace
+    root = parse_xml(read_bytes(path), path)
     if root.tag != "annotation":
         raise PpalError(f"{path}: not a VOC file: its root is <{root.tag}>, not <annotation>")
     return root

@@ -6,7 +6,8 @@ from typing import Any
 
 import yaml
 
-from ppal.datasets.images import SUFFIXES, files_in
+from ppal.datasets.folders import files_in
+from ppal.datasets.images import SUFFIXES
 from ppal.datasets.records import Box, Part, Problem, Record, number, read_bytes, read_lines, split_of
 from ppal.errors import PpalError
 
@@ -50,8 +51,13 @@ def read_yolo(source: Path, split: str, classes: list[str]) -> Part:
     """Read the images in the folder `source`, or those that it lists. One with no label file is background."""
     if source.is_dir():
         images = files_in(source, SUFFIXES, deep=True)
+        labels_folder = _in_labels(source) or source / "labels"
+        written = [path for path in files_in(labels_folder, (".txt",), deep=True) if path.name != "classes.txt"]
+        # Labels whose images are all absent are still counted, and each image is reported as missing.
+        absent_in = source if _in_labels(source) else source / "images"
+        images = images or [absent_in / path.relative_to(labels_folder).with_suffix(".jpg") for path in written]
     else:
-        roots = [source.parent]
+        roots, written = [source.parent], []
         lines = [line.replace("\\", "/") for _, line in read_lines(source)]
         labels = (_locate(line, roots) or _locate(str(Path(line).with_suffix(".txt")), roots) for line in lines)
         images = [
@@ -64,11 +70,12 @@ def read_yolo(source: Path, split: str, classes: list[str]) -> Part:
     part = Part(split, source, classes, [])
     label_files = [_label_file(image) for image in images]
     for image, label_file in zip(images, label_files, strict=True):
-        record = Record(image.relative_to(top).as_posix(), str(image), str(label_file or source), relative=True)
+        boxes: list[Box] = []
+        record = Record(image.relative_to(top).as_posix(), str(image), str(label_file or source), boxes, relative=True)
         for line_number, line in read_lines(label_file) if label_file else []:
             try:
                 if not line.startswith("#"):
-                    record.boxes.append(_box(line, classes, f"line {line_number}"))
+                    boxes.append(_box(line, classes, f"line {line_number}"))
             except PpalError as error:
                 part.problems.append(Problem(record.source, f"line {line_number}", str(error), fatal=True))
         part.records.append(record)
@@ -77,6 +84,8 @@ def read_yolo(source: Path, split: str, classes: list[str]) -> Part:
         part.problems.append(Problem(str(source), "", "no image has a label file; left out", fatal=split == "train"))
     elif absent := label_files.count(None):
         part.problems.append(Problem(str(source), "", f"{absent} images have no label file; taken to be empty"))
+    orphans = sorted(set(written).difference(label_files))
+    part.problems += [Problem(str(path), "", "no image has this label file's name; left out") for path in orphans]
     return part
 
 
@@ -111,9 +120,12 @@ def _locate(entry: str, roots: list[Path]) -> Path | None:
 def _label_file(image: Path) -> Path | None:
     """In `labels` where the image is in `images`, or else beside it."""
     beside = image.with_suffix(".txt")
-    head, found, tail = beside.as_posix().rpartition("/images/")
-    places = [Path(head, "labels", tail), beside] if found else [beside]
-    return next((place for place in places if place.is_file()), None)
+    return next((place for place in (_in_labels(beside), beside) if place and place.is_file()), None)
+
+
+def _in_labels(path: Path) -> Path | None:
+    head, found, tail = f"{path.as_posix()}/".rpartition("/images/")
+    return Path(head or "/", "labels", tail) if found else None
 
 
 def _box(line: str, classes: list[str], place: str) -> Box:

@@ -45,7 +45,7 @@ def test_class_folders_without_splits_get_a_hold_out(tmp_path):
 )
 def test_other_folders_of_images_are_not_taken_for_classes(tmp_path, folders):
     draw(tmp_path, [f"{folder}/1.png" for folder in folders])
-    with pytest.raises(PpalError, match="found no labels"):
+    with pytest.raises(PpalError, match=r"found no labels|holds masks, but no classes\.txt"):
         datasets.load(tmp_path)
 
 
