@@ -63,6 +63,8 @@ def random_pool(seed=0, images=40, classes=4, most=6, width=8, **replaced):
     }
     per_image = dict(pyramid=rng.normal(size=(len(counts), 3, width)), predicted_loss=rng.normal(size=len(counts)))
     per_image["pretrained"] = np.random.default_rng([seed, 1]).normal(size=(len(counts), width))
+    heads = np.random.default_rng([seed, 2]).random((2, len(counts), classes))
+    per_image |= dict(one_vs_all=heads[0], centre_distances=heads[1])
     replaced["image_columns"] = per_image | dict(novelty=rng.random(len(counts))) | replaced.get("image_columns", {})
     return ppal.Predictions(**columns | replaced, num_classes=classes)
 

@@ -8,6 +8,7 @@ post_processing = dict(score_thr=0.05, nms=dict(iou_threshold=0.5), max_per_img=
 protocol = dict(
     al=dict(
         data="data/coco",
+        strategy="ppal",
         initial=2365,
         budget=2365,
         rounds=4,

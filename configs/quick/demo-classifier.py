@@ -1,7 +1,7 @@
 # `ppal demo --task classification`: a very small ResNet for single digits, trained from nothing.
 _base_ = "classifier.py"
 
-al = dict(initial=20, budget=20, rounds=3, flip=False)
+al = dict(strategy="ppal", initial=20, budget=20, rounds=3, flip=False)
 model = dict(
     backbone="resnet10t",
     pretrained=False,

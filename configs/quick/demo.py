@@ -1,7 +1,7 @@
 # `ppal demo`: a very small ATSS for 128×96 scenes, trained from nothing so that it needs no download.
 _base_ = "atss.py"
 
-al = dict(initial=30, budget=30, rounds=3, min_epoch_steps=50)
+al = dict(strategy="ppal", initial=30, budget=30, rounds=3, min_epoch_steps=50)
 model = dict(
     backbone=dict(
         _delete_=True,

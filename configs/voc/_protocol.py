@@ -4,7 +4,15 @@ voc_dataset = dict(type="VOCDataset")
 voc_resize = dict(type="Resize", scale=(1000, 600), keep_ratio=True)
 
 voc_protocol = dict(
-    al=dict(data="data/VOCdevkit", initial=827, budget=414, rounds=6, metric="voc07", scoring=dict(nms_iou=0.5)),
+    al=dict(
+        data="data/VOCdevkit",
+        strategy="ppal",
+        initial=827,
+        budget=414,
+        rounds=6,
+        metric="voc07",
+        scoring=dict(nms_iou=0.5),
+    ),
     model=dict(bbox_head=dict(num_classes=20, loss_cls=dict(gamma=1.5)), test_cfg=voc_post_processing),
     train_dataloader=dict(
         dataset=dict(

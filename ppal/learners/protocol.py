@@ -16,10 +16,11 @@ MODEL_FILE = "model.pth"
 SNAPSHOT_FILE = "snapshot.pth"
 
 _COMMON = frozenset({"labels", "scores", "probs", "softmax", "features", "embedding", "pyramid", "predicted_loss"})
-_COMMON |= {"pretrained"}
+_COMMON |= {"pretrained"}  # the loop supplies this one, whatever the model
 TASK_COLUMNS = {
     "detection": _COMMON | {"boxes", "overlaps"},
-    "classification": _COMMON | {"dropout_probs", "novelty"},
+    "classification": _COMMON | {"dropout_probs", "novelty", "one_vs_all", "centre_distances"},
+    "segmentation": frozenset({"embedding", "pretrained", "pixel_entropy", "pixel_margin", "pixel_cod"}),
 }
 """The columns that each task's learner can supply. One model may lack some."""
 
@@ -27,6 +28,8 @@ COLUMN_SOURCES = {
     "probs": "class probabilities, from a head with an exact tap",
     "dropout_probs": "dropout passes, from a classifier with model.dropout above 0",
     "novelty": "VAAL's discriminator, which is trained beside a classifier",
+    "centre_distances": "clusters of the unknown images, which are formed beside a classifier",
+    "one_vs_all": "one-vs-all heads, which are trained beside a classifier",
 }
 """What it takes to have a column, for the error that one is missing."""
 
@@ -56,6 +59,10 @@ class LearnerSettings(Section):
     embedder_options: dict[str, Any] = Field(default_factory=dict)
     embedding_cache: Path | None = None
 
+    def cache(self, folder: Path) -> Path:
+        """Where a run or a project in `folder` keeps embeddings and what pretext tasks have learned."""
+        return (self.embedding_cache or folder / "embeddings").expanduser()
+
 
 @dataclass(frozen=True)
 class Request:
@@ -63,6 +70,7 @@ class Request:
 
     columns: Set[str]
     for_scorer: bool = False
+    versus: Path | None = None  # a model to compare with, for a learner that `compares_in_one_pass`
 
 
 @dataclass(frozen=True)
@@ -94,6 +102,9 @@ class Learner(Protocol):
     truth_columns: Set[str]
     """The columns that `evaluate` and `measure_difficulty` read."""
 
+    compares_in_one_pass: bool
+    """Its outputs are too large to store, so it is handed the model to compare with in the `Request`."""
+
     metric_names: Sequence[str]
     batch_size: int
     """Images that `predict` takes at once."""
@@ -117,7 +128,10 @@ class Learner(Protocol):
         """Use this model from now on. Returns its class difficulty, if training recorded that."""
 
     def predict(self, chunks: Sequence[Images], requests: Mapping[str, Request]) -> Iterator[dict[str, Predictions]]:
-        """For each chunk, a table for each request, from one forward pass. No batch crosses chunks."""
+        """For each chunk, a table for each request, from one forward pass. No batch crosses chunks.
+
+        An image that cannot be decoded is left out of the tables.
+        """
 
     def evaluate(self, predictions: Predictions, truth: Dataset) -> Evaluation:
         """Score predictions of the images of `truth`."""

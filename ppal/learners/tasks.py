@@ -14,12 +14,16 @@ from ppal.progress import Progress
 
 def compose(task: str, own: Config, detector: str | None, options: Mapping[str, Any]) -> Config:
     """The whole config of a run, from the user's own, a choice of detector, and overrides."""
+    if detector and task != "detection":
+        raise PpalError(f"the data is for {task}, so --detector does not apply; --model names a timm model")
     if task == "classification":
         from ppal.learners.classification import recipes as classifiers
 
-        if detector:
-            raise PpalError("the data is for classification, so --detector does not apply; --model names a classifier")
         return classifiers.compose(own, options)
+    if task == "segmentation":
+        from ppal.learners.segmentation import recipes as segmenters
+
+        return segmenters.compose(own, options)
     from ppal.learners.detection import recipes
 
     if "model.frozen" in options or isinstance(options.get("model.backbone"), str):
@@ -40,7 +44,30 @@ def create_learner(
         from ppal.learners.classification import ClassificationLearner
 
         return ClassificationLearner(config, settings, sample, ranks, progress)
+    if sample.task == "segmentation":
+        from ppal.learners.segmentation import SegmentationLearner
+
+        return SegmentationLearner(config, settings, sample, ranks, progress)
     from ppal.learners.detection import DetectionLearner, recipes
 
     recipes.fit_classes(config, sample.classes, count_is_stated=any(key.endswith("num_classes") for key in options))
     return DetectionLearner(config, settings, sample, ranks, progress)
+
+
+def stated_classes(task: str, config: Config) -> tuple[int | None, list[tuple[str, ...]]]:
+    """How many classes the config's model has, if it says, and the lists of names that the config suggests."""
+    if task != "detection":
+        return config.model.get("num_classes"), []
+    from ppal.learners.detection import recipes
+
+    return recipes.stated_classes(config)
+
+
+def set_classes(task: str, config: Config, classes: tuple[str, ...]) -> None:
+    """Make the config's model one for `classes`, whatever it was for."""
+    if task != "detection":
+        config.model.pop("num_classes", None)
+        return
+    from ppal.learners.detection import recipes
+
+    recipes.set_classes(config, classes)

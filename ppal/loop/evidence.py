@@ -1,5 +1,6 @@
 """Supplying what a strategy says that it needs."""
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,10 +10,12 @@ from ppal.arrays import Floats
 from ppal.datasets import Dataset, Images
 from ppal.learners import Request
 from ppal.loop.models import Models
-from ppal.loop.queries import as_predictions
+from ppal.loop.queries import Query, as_predictions
 from ppal.loop.run import Run
+from ppal.loop.state import State
+from ppal.loop.views import aligned, on_images, with_pretrained
 from ppal.predictions import Compared, Pool, Predictions, Shards
-from ppal.strategies import Context
+from ppal.strategies import Context, Needs
 
 
 @dataclass
@@ -22,59 +25,87 @@ class Evidence:
     run: Run
     number: int
     labelled: Dataset
-    images: Images
+    images: Images  # those to pick from
+    covered: Images  # those that are labelled, and then those that are out for labelling
     own: dict[str, list[Path]] = field(default_factory=dict)  # the round's model on the pool, for each stage
     rivals: dict[str, list[list[Path]]] = field(default_factory=dict)  # the models that it is compared with
-    on_labelled: list[Path] = field(default_factory=list)
+    on_covered: list[Path] = field(default_factory=list)
+    pretrained: Pool | None = None  # of the pool and the covered images
     difficulty: Floats | None = None
     measure_difficulty: bool = False
 
-    def pool(self, role: str) -> Pool:
-        """The table for the `scorer` or the `selector`. A stage that reads no column gets the ids alone."""
-        if role not in self.own:
-            return Predictions.empty(self.images.names, len(self.labelled.classes))
-        members = [Shards(paths) for paths in (self.own[role], *self.rivals.get(role, []))]
-        return Compared(members) if members[1:] else members[0]
+    def query(self) -> Query:
+        pools = [self._pool(role, stage.needs) for role, stage in self.run.strategy.stages.items()]
+        return Query(self.run.strategy, pools, self._context(), self.images, self.run.progress, decoded=bool(self.own))
 
-    def context(self) -> Context:
-        run, difficulty = self.run, self.difficulty
-        seen = Shards(self.on_labelled).whole() if self.on_labelled else None
-        if seen and self.measure_difficulty:
-            difficulty = run.learner.measure_difficulty(seen, self.labelled)
-            run.ledger.record_difficulty(self.number, self.labelled.classes, difficulty)
+    def _pool(self, role: str, needs: Needs) -> Pool:
+        """The table for the `scorer` or the `selector`. With no pass of the model, it has the ids alone."""
+        own = self.own.get(role) or next(iter(self.own.values()), None)
+        members = [Shards(paths) for paths in (own, *self.rivals.get(role, [])) if paths]
+        pool: Pool = Compared(members) if members[1:] else members[0] if members else self._blank(self.images)
+        return with_pretrained(pool, self.pretrained) if self.pretrained and "pretrained" in needs.columns else pool
+
+    def _blank(self, images: Images) -> Predictions:
+        return Predictions.empty(images.names, len(self.labelled.classes))
+
+    def _context(self) -> Context:
+        run, difficulty, labelled, seen = self.run, self.difficulty, self.labelled, None
+        if self.on_covered:
+            seen = on_images(Shards(self.on_covered), self.covered.names)
+            on_labelled, labelled = aligned(seen, labelled)
+            if self.measure_difficulty and len(labelled):
+                difficulty = run.learner.measure_difficulty(on_labelled, labelled)
+                run.ledger.record_difficulty(self.number, labelled.classes, difficulty)
+        if self.pretrained and len(self.covered):
+            seen = seen or self._blank(self.covered)
+            seen = with_pretrained(seen, self.pretrained).take(np.arange(len(seen)))
         rng = np.random.default_rng([run.settings.seed, self.number + 1])
-        return Context(rng, difficulty, seen, as_predictions(self.labelled), run.ranks.device)
+        return Context(rng, difficulty, seen, as_predictions(labelled), run.ranks.device)
 
 
-def gather(run: Run, number: int, labelled: Dataset) -> Evidence:
+def gather(run: Run, number: int) -> Evidence:
     """Run the passes that the strategy needs for round `number`'s query, and no others."""
-    images, subset = run.unlabelled(labelled), run.settings.subset
-    if subset and subset < len(images):
-        rng = np.random.default_rng([run.settings.seed, number + 1, subset])
-        images = images.take(np.sort(rng.choice(len(images), subset, replace=False)))
-    evidence, models = Evidence(run, number, labelled, images), Models(run)
+    run = run.for_query()
+    state = run.state(number)
+    evidence = Evidence(run, number, state.labelled, _candidates(run, number, state), state.covered())
     needs = {role: stage.needs for role, stage in run.strategy.stages.items()}
-    if not any(need.columns or need.difficulty for need in needs.values()):
+    if any("pretrained" in need.columns for need in needs.values()):
+        with run.timed(number, "predict"):
+            evidence.pretrained = run.embedder().images(Images.concat([evidence.images, evidence.covered]))
+    columns = {role: _model_columns(need, run.learner.columns) for role, need in needs.items()}
+    if not any(columns.values()) and not any(need.difficulty for need in needs.values()):
         return evidence
 
-    model, folder = models.get(number), run.folder(number) / "predictions"
-    rivals = {role: models.rivals(number, need) for role, need in needs.items()}
-    matched_on = {"probs", *run.learner.truth_columns}
-    on_pool = {
-        role: Request({*need.columns, *(matched_on if rivals[role] else ())}, for_scorer=role == "scorer")
-        for role, need in needs.items()
-        if need.columns
-    }
+    models, folder = Models(run), run.folder(number) / "predictions"
+    model, rivals = models.get(number), {role: models.rivals(number, need) for role, need in needs.items()}
+    matched_on, on_pool = {"probs", *run.learner.truth_columns}, {}
+    for role in filter(columns.get, needs):
+        # A learner whose outputs are too large to store runs the other model beside its own.
+        beside = rivals[role].pop()[0] if rivals[role] and run.learner.compares_in_one_pass else None
+        on_pool[role] = Request(columns[role] | (matched_on if rivals[role] else set()), role == "scorer", beside)
     with run.timed(number, "predict"):
         evidence.difficulty = models.load(model)
-        evidence.own = run.predict(images, on_pool, folder / "pool")
+        evidence.own = run.predict(evidence.images, on_pool, folder / "pool") if on_pool else {}
         evidence.measure_difficulty = evidence.difficulty is None and any(need.difficulty for need in needs.values())
-        columns = {column for need in needs.values() if need.labelled for column in need.columns}
-        if columns := columns | (set(run.learner.truth_columns) if evidence.measure_difficulty else set()):
-            evidence.on_labelled = run.predict(labelled.images, {"all": Request(columns)}, folder / "labelled")["all"]
+        wanted = {column for role, need in needs.items() if need.labelled for column in columns[role]}
+        wanted |= run.learner.truth_columns if evidence.measure_difficulty else set()
+        if wanted and len(evidence.covered):
+            evidence.on_covered = run.predict(evidence.covered, {"all": Request(wanted)}, folder / "labelled")["all"]
         for role, others in rivals.items():
             for file, place in others:
                 models.load(file)
-                paths = run.predict(images, {role: Request(matched_on, for_scorer=role == "scorer")}, place)
+                paths = run.predict(evidence.images, {role: Request(matched_on, role == "scorer")}, place)
                 evidence.rivals.setdefault(role, []).append(paths[role])
     return evidence
+
+
+def _candidates(run: Run, number: int, state: State) -> Images:
+    images, subset = state.unlabelled, run.settings.subset
+    if not subset or subset >= len(images):
+        return images
+    rng = np.random.default_rng([run.settings.seed, number + 1, subset])
+    return images.take(np.sort(rng.choice(len(images), subset, replace=False)))
+
+
+def _model_columns(needs: Needs, available: Set[str]) -> set[str]:
+    return {*needs.columns, *(needs.optional & available)} - {"pretrained"}

@@ -1,32 +1,34 @@
 """From a config to a finished run: everything is checked before any training starts."""
 
+import os
 import re
 import zlib
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from mmengine.config import Config
 
-from ppal import datasets, strategies
-from ppal.datasets import Dataset
-from ppal.errors import PpalError, some, unknown
+from ppal import datasets
+from ppal.errors import PpalError, unknown
 from ppal.files import write_bytes
-from ppal.learners import Learner, ranks, tasks
+from ppal.learners import ranks, tasks
 from ppal.learners.engine.checkpoints import checksum
 from ppal.learners.engine.configs import flatten, read_config
-from ppal.learners.protocol import COLUMN_SOURCES, TASK_COLUMNS
 from ppal.loop.budget import Budget
+from ppal.loop.equipment import check_amounts, choose_strategy, create_learners, trial_sample
 from ppal.loop.folder import CONFIG_FILE, claim, locked
-from ppal.loop.initial import initial_set, restrict
+from ppal.loop.initial import chosen_set, drawn_set, restrict
+from ppal.loop.known import known_classes, only_classes
 from ppal.loop.ledger import Ledger
 from ppal.loop.oracle import HeldOutOracle
 from ppal.loop.rounds import run_rounds
 from ppal.loop.run import Run
 from ppal.loop.settings import Settings
+from ppal.loop.state import State
+from ppal.loop.stored import Outcome
 from ppal.progress import Progress
 from ppal.strategies import Selection, Strategy
 
@@ -39,12 +41,14 @@ _FREE_KEYS = re.compile(
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """A run's folder, the content of its `results.json`, and all that it has labelled."""
+class Plan:
+    """An experiment that has passed its checks. `setup` and `defaults` are what it claims its folder with."""
 
-    folder: Path
-    results: dict[str, Any]
-    labelled: Dataset
+    settings: Settings
+    strategy: Strategy
+    setup: Mapping[str, Mapping[str, Any]]
+    defaults: Mapping[str, str]
+    metric_names: Sequence[str]
 
 
 def run(
@@ -53,6 +57,7 @@ def run(
     options: Mapping[str, Any] | None = None,
     work_dir: Path | None = None,
     progress: Progress | None = None,
+    checked: Callable[[Plan], None] = lambda plan: None,
 ) -> Outcome:
     """Run an experiment, or take up the one in `work_dir`. Under torchrun, every rank calls this.
 
@@ -60,6 +65,7 @@ def run(
         config: an MMEngine config file.
         detector: a name such as "atss", or an MMDetection config file.
         options: overrides by dotted key, such as `{"al.data": "data/pets", "train_cfg.max_epochs": 4}`.
+        checked: called on the first rank once all is checked, before the folder is touched.
     """
     options = {key: str(value) if isinstance(value, Path) else value for key, value in (options or {}).items()}
     progress = progress or Progress()
@@ -69,46 +75,71 @@ def run(
         named = "al.data" in options or own.get("al", {}).get("data") or not detector
         naming = own if named else tasks.compose("detection", own, detector, options)
         source = _settings(naming.get("al", {}), options)
-        data = team.lead(lambda: datasets.load(source.data, source.val_data, source.holdout))
+        data = team.lead(lambda: datasets.load(source.data, source.val_data, source.holdout, source.ignore))
         data.require_usable()
         task = data.train.task
         cfg = tasks.compose(task, own, detector, options)
         settings = Settings.parse("al", cfg.al)
-        strategy = strategies.create(settings.strategy, settings.strategy_options)
-        _require_columns(strategy, TASK_COLUMNS[task], task)
-        settings = _with_needs(settings, strategy)
-
-        hidden = restrict(data.train, settings)
-        pool, oracle = hidden.images, HeldOutOracle(hidden)
-        budget = Budget.parse("--budget", settings.budget, len(pool))
-        first_picks, first_labels = initial_set(pool, len(hidden.classes), settings, oracle)
-        _check_amounts(settings, strategy, budget, len(pool) - len(first_labels))
-
-        sample = first_labels.take(np.argsort(-first_labels.counts)[:8])
-        learner = tasks.create_learner(cfg, options, settings, sample, team, progress)
-        _check_learner(learner, strategy, settings, sample)
         folder = Path(work_dir or cfg.get("work_dir") or _default_folder(config, detector, cfg, settings)).expanduser()
         ledger = Ledger(folder)
+        if "strategy" not in cfg.al and team.lead(ledger.path.exists):  # a run keeps the default that it began with
+            began = team.lead(lambda: ledger.setup().get("config", {}).get("al.strategy", settings.strategy))
+            settings = settings.model_copy(update={"strategy": began})
+        settings, strategy = choose_strategy(settings, task)
 
-        def begin() -> None:
+        whole = restrict(data.train, settings)
+        pool, hidden, val = whole.images, whole, data.val
+        if settings.known is not None:
+            hidden, val = (only_classes(part, known_classes(settings.known, whole)) for part in (whole, val))
+            if not (len(hidden) and len(val)):
+                raise PpalError("the known classes need images both in the pool and in the evaluation data")
+        oracle, budget = HeldOutOracle(hidden), Budget.parse("--budget", settings.budget, len(pool))
+        first = team.lead(lambda: drawn_set(hidden.images, len(hidden.classes), settings, oracle, progress))
+        check_amounts(settings, strategy, budget, len(pool) - len(first[1]), task)
+
+        sample = trial_sample(first[1])
+        learner, querier = create_learners(cfg, options, settings, strategy, sample, team, progress)
+        if settings.target_metric and settings.target_metric not in learner.metric_names:
+            raise unknown("al.target_metric", settings.target_metric, learner.metric_names)
+        if settings.rounds or not settings.checkpoint:
+            learner.check_training(sample)
+        if settings.checkpoint:
+            learner.load(settings.checkpoint)
+
+        def begin() -> bool:
+            setup: dict[str, Any] = {"config": _identity(cfg, settings, hidden.classes, first[0])}
+            setup |= {"pool": whole.fingerprints(), "evaluation": val.fingerprints()}
+            defaults = flatten({"al": Settings().model_dump(mode="json")})
+            checked(Plan(settings, strategy, setup, defaults, learner.metric_names))
             stack.enter_context(locked(folder))
-            sets = {"pool": hidden.fingerprints(), "evaluation": data.val.fingerprints()}
-            defaults = flatten({"al": Settings(data=Path()).model_dump(mode="json")})
-            claim(ledger, {"config": _identity(cfg, settings, hidden.classes, first_picks), **sets}, defaults)
+            claim(ledger, setup, defaults)
+            if settings.known is not None:
+                ledger.record_setup({"known_images": len(hidden)})
+            for key in {"data", "val_data"} & {key for key, value in cfg.al.items() if value}:
+                cfg.al[key] = os.path.abspath(Path(cfg.al[key]).expanduser())  # noqa: PTH100  (links stay as they are)
             write_bytes(folder / CONFIG_FILE, cfg.pretty_text.encode())
-            if not ledger.results()["initial"]:
-                ledger.record_query(0, first_picks, first_labels)
+            return bool(ledger.results()["initial"])
 
-        team.lead(begin)
-        sizes = f"{len(pool):,} images in the pool, {len(data.val):,} for evaluation, {len(hidden.classes)} classes"
+        begun = team.lead(begin)
+        sizes = f"{len(pool):,} images in the pool, {len(val):,} for evaluation, {len(hidden.classes)} classes"
         progress.note(f"Data: {task}, {sizes}")
         if data.problems:
             progress.note(f"{len(data.problems)} notes on the data (`ppal data check` lists them): {data.problems[0]}")
         progress.note(f"Model: {learner.describe()}")
-        learner.prepare([pool, data.val.images], folder)
-        running = Run(settings, pool, data.val, learner, strategy, ledger, team, progress)
-        results = run_rounds(running, budget, oracle)
-        return Outcome(folder, results, running.labelled(len(results["rounds"])))
+        if not begun:
+            if settings.initial_strategy != "random":
+                first = chosen_set(hidden.images, len(hidden.classes), settings, oracle, folder, team, progress)
+            team.lead(lambda: ledger.record_query(0, *first))
+        for one in filter(None, (learner, querier)):
+            one.prepare([pool, val.images], folder)
+
+        def state(number: int) -> State:
+            return State.of(pool, *team.lead(lambda: ledger.labelled(pool, val, number)))
+
+        results = run_rounds(
+            Run(settings, state, learner, querier, strategy, ledger, team, progress), val, budget, oracle
+        )
+        return Outcome(folder, results, state(len(results["rounds"])).labelled)
 
 
 def _settings(section: Mapping[str, Any], options: Mapping[str, Any]) -> Settings:
@@ -118,39 +149,6 @@ def _settings(section: Mapping[str, Any], options: Mapping[str, Any]) -> Setting
     if not config.al.get("data"):
         raise PpalError("no data set: pass --data, or set al.data in the config")
     return Settings.parse("al", config.al)
-
-
-def _with_needs(settings: Settings, strategy: Strategy) -> Settings:
-    """Switch on what the strategy needs of training. Restarted each round, COD would measure the noise of seeds."""
-    needs = [stage.needs for stage in strategy.stages.values()]
-    addons: dict[str, Any] = {name: {} for need in needs for name in need.addons} | settings.addons
-    carries_over = any(need.versus == "previous" for need in needs)
-    warm_start = carries_over if settings.warm_start is None else settings.warm_start
-    return settings.model_copy(update={"addons": addons, "warm_start": warm_start})
-
-
-def _require_columns(strategy: Strategy, columns: Set[str], supplier: str) -> None:
-    for stage in strategy.stages.values():
-        if lacking := sorted(set(stage.needs.columns) - set(columns)):
-            needed = some(COLUMN_SOURCES.get(column, f"the column {column!r}") for column in lacking)
-            raise PpalError(f"{stage.name} needs {needed}, which {supplier} cannot supply")
-
-
-def _check_amounts(settings: Settings, strategy: Strategy, budget: Budget, unlabelled: int) -> None:
-    if not budget.in_boxes:
-        strategy.check_size(min(unlabelled, settings.subset or unlabelled), budget.amount)
-        if settings.subset and settings.subset < budget.amount:
-            raise PpalError(f"al.subset={settings.subset} is smaller than the budget of {budget.amount} images")
-
-
-def _check_learner(learner: Learner, strategy: Strategy, settings: Settings, sample: Dataset) -> None:
-    _require_columns(strategy, learner.columns, "this model")
-    if settings.target_metric and settings.target_metric not in learner.metric_names:
-        raise unknown("al.target_metric", settings.target_metric, learner.metric_names)
-    if settings.rounds or not settings.checkpoint:
-        learner.check_training(sample)
-    if settings.checkpoint:
-        learner.load(settings.checkpoint)
 
 
 def _identity(cfg: Config, settings: Settings, classes: tuple[str, ...], first: Selection) -> dict[str, str]:
@@ -165,7 +163,8 @@ def _identity(cfg: Config, settings: Settings, classes: tuple[str, ...], first: 
 def _default_folder(config: str | None, detector: str | None, cfg: Config, settings: Settings) -> Path:
     model = cfg.model.backbone if isinstance(cfg.model.get("backbone"), str) else cfg.model.type
     names = [Path(name).stem for name in (config, detector) if name] or [str(model).lower()]
-    amounts = f"{str(settings.initial).rpartition('/')[2].removesuffix('.json')}+{settings.budget}".replace("%", "pct")
-    frozen = ["frozen"] * bool(cfg.model.get("frozen"))
-    parts = settings.data.resolve().stem, *names, *frozen, settings.strategy, amounts, f"seed{settings.seed}"
-    return Path("work_dirs", re.sub(r"[^\w.+-]", "", "_".join(parts)))
+    amounts = f"{str(settings.initial).rpartition('/')[2].removesuffix('.json')}+{settings.budget}"
+    modes = ["frozen"] * bool(cfg.model.get("frozen")) + [f"known-{settings.known}"] * (settings.known is not None)
+    modes += [f"from-{settings.initial_strategy}"] * (settings.initial_strategy != "random")
+    parts = settings.data.resolve().stem, *names, *modes, settings.strategy, amounts, f"seed{settings.seed}"
+    return Path("work_dirs", re.sub(r"[^\w.+-]", "", "_".join(parts).replace("%", "pct")))

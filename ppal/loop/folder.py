@@ -8,9 +8,8 @@ from typing import Any
 
 from ppal.errors import PpalError, some
 from ppal.files import SCRATCH_PREFIX
-from ppal.loop.ledger import LEDGER_FILE, Ledger
+from ppal.loop.ledger import LEDGER_FILE, RESULTS_FILE, Ledger
 
-RESULTS_FILE = "results.json"
 CONFIG_FILE = "config.py"
 
 

@@ -11,11 +11,14 @@ from ppal.datasets import Dataset, Images
 from ppal.datasets.coco import listed_images
 from ppal.datasets.dataset import base_name
 from ppal.errors import PpalError, some
+from ppal.learners.ranks import Ranks
 from ppal.loop.budget import Budget
 from ppal.loop.oracle import Oracle
-from ppal.loop.queries import spend
+from ppal.loop.pools import check_initial, initial_pool
+from ppal.loop.queries import Query
 from ppal.loop.settings import Settings
 from ppal.predictions import Predictions
+from ppal.progress import Progress
 from ppal.strategies import Context, Selection
 
 
@@ -31,18 +34,37 @@ def restrict(train: Dataset, settings: Settings) -> Dataset:
     return train.take(np.union1d(labelled, unlabelled))
 
 
-def initial_set(pool: Images, num_classes: int, settings: Settings, oracle: Oracle) -> tuple[Selection, Dataset]:
+def drawn_set(
+    pool: Images, num_classes: int, settings: Settings, oracle: Oracle, progress: Progress
+) -> tuple[Selection, Dataset]:
     """The images that a file lists, or a random draw that depends on the seed alone: all strategies start alike."""
+    check_initial(settings)
     if _is_file(settings.initial):
+        if settings.initial_strategy != "random":
+            raise PpalError("--initial-strategy chooses the first images, so --initial must be an amount, not a file")
         names = pool.take(_listed(Path(str(settings.initial)), pool)).names
         return Selection(list(names), {}), oracle.label(names)
     budget = Budget.parse("--initial", settings.initial, len(pool))
     if not budget.in_boxes and budget.amount > len(pool):
         raise PpalError(f"--initial asks for {budget.amount} images, but the pool has {len(pool)}")
-    blank = Predictions.empty(pool.names, num_classes)
-    return spend(
-        budget, strategies.create("random"), blank, blank, Context(np.random.default_rng(settings.seed)), oracle
-    )
+    blank, context = Predictions.empty(pool.names, num_classes), Context(np.random.default_rng(settings.seed))
+    return Query(strategies.create("random"), [blank], context, pool, progress).spend(budget, oracle)
+
+
+def first_query(
+    pool: Images, num_classes: int, settings: Settings, folder: Path, ranks: Ranks, progress: Progress
+) -> Query:
+    """The query of `al.initial_strategy`, which needs no label. All ranks call this, and the first uses it."""
+    strategy, table = initial_pool(pool, num_classes, settings, settings.cache(folder), ranks, progress)
+    context = Context(np.random.default_rng(settings.seed), device=ranks.device)
+    return Query(strategy, [table], context, pool, progress)
+
+
+def chosen_set(
+    pool: Images, num_classes: int, settings: Settings, oracle: Oracle, folder: Path, ranks: Ranks, progress: Progress
+) -> tuple[Selection, Dataset]:
+    query = first_query(pool, num_classes, settings, folder, ranks, progress)
+    return ranks.lead(lambda: query.spend(Budget.parse("--initial", settings.initial, len(pool)), oracle))
 
 
 def _is_file(initial: int | str) -> bool:

@@ -10,16 +10,21 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ppal.arrays import Floats, spans
+from ppal.arrays import Floats
 from ppal.datasets import Dataset, Images
 from ppal.errors import PpalError
+from ppal.files import write_bytes
 from ppal.learners import Evaluation
+from ppal.loop.entries import from_entries, to_entries
 from ppal.strategies import Selection
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 has the same tables, and only lists of boxes as entries, so it is read as it is."""
+
+RESULTS_VERSION = 1
 LEDGER_FILE = "ledger.sqlite"
+RESULTS_FILE = "results.json"
+_ALL = 2**31
 
 _TABLES = (
     "setup (name TEXT PRIMARY KEY, value JSON NOT NULL)",
@@ -27,13 +32,15 @@ _TABLES = (
     "difficulty (round INTEGER PRIMARY KEY, per_class JSON NOT NULL)",
     "timings (round INTEGER, phase TEXT, seconds REAL NOT NULL, PRIMARY KEY (round, phase))",
     "picks (query INTEGER, position INTEGER, image TEXT NOT NULL, scores JSON NOT NULL, PRIMARY KEY (query, position))",
-    # Each box is [class, x1, y1, x2, y2, ignored, area]. A class label is one box that is the whole image.
+    # `boxes` is an entry, as `ppal.loop.entries` describes. An image's last entry is the one that counts.
     "labels (id INTEGER PRIMARY KEY, image TEXT NOT NULL, query INTEGER NOT NULL, boxes JSON NOT NULL)",
 )
 
 
 class Ledger:
     """Each method is one transaction, so a kill loses all of a step or none of it."""
+
+    _tables: tuple[str, ...] = _TABLES
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / LEDGER_FILE
@@ -47,7 +54,7 @@ class Ledger:
                 if version > FORMAT_VERSION:
                     raise PpalError(f"{self.path} has ledger format {version}; upgrade ppal to open it")
                 if version == 0:
-                    for table in _TABLES:
+                    for table in self._tables:
                         db.execute(f"CREATE TABLE {table}")
                     db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
                 yield db
@@ -61,46 +68,40 @@ class Ledger:
 
     def record_setup(self, setup: Mapping[str, Any]) -> None:
         with self._transaction() as db:
-            db.executemany(
-                "INSERT INTO setup VALUES (?, ?)", [(key, json.dumps(value)) for key, value in setup.items()]
-            )
+            db.executemany("REPLACE INTO setup VALUES (?, ?)", [(key, json.dumps(one)) for key, one in setup.items()])
 
     def record_query(self, query: int, picks: Selection, answers: Dataset) -> None:
-        scores = {name: column.tolist() for name, column in picks.scores.items()}
-        columns = answers.labels, answers.boxes, answers.ignored, answers.areas
-        boxes = [
-            [answers.classes[label], *box, ignored, area]
-            for label, box, ignored, area in zip(*(column.tolist() for column in columns), strict=True)
-        ]
+        """A pick that is not among the answers is unknown."""
+        entries = to_entries(answers)
         with self._transaction() as db:
-            db.executemany(
-                "INSERT INTO picks VALUES (?, ?, ?, ?)",
-                [
-                    (query, at, image, json.dumps({name: column[at] for name, column in scores.items()}))
-                    for at, image in enumerate(picks.image_ids)
-                ],
-            )
-            db.executemany(
-                "INSERT INTO labels (image, query, boxes) VALUES (?, ?, ?)",
-                [
-                    (image, query, json.dumps(boxes[span]))
-                    for image, span in zip(answers.images.names, spans(answers.counts), strict=True)
-                ],
-            )
+            self._add_picks(db, query, picks)
+            self._add_entries(db, query, {str(image): entries.get(str(image)) for image in picks.image_ids})
 
-    def labelled(self, pool: Images, classes: tuple[str, ...], task: str, last_query: int) -> Dataset:
-        """The labels of queries 0 to `last_query`."""
-        with self._transaction() as db:
-            rows = db.execute("SELECT image, boxes FROM labels WHERE query <= ? ORDER BY id", [last_query]).fetchall()
-        per_image = [json.loads(boxes) for _, boxes in rows]
-        numbers = {name: number for number, name in enumerate(classes)}
-        table = np.array([[numbers[box[0]], *box[1:]] for boxes in per_image for box in boxes], np.float64).reshape(
-            -1, 7
+    @staticmethod
+    def _add_picks(db: sqlite3.Connection, query: int, picks: Selection) -> None:
+        (before,) = db.execute("SELECT COUNT(*) FROM picks WHERE query = ?", [query]).fetchone()
+        rows = enumerate(zip(picks.image_ids, reasons(picks), strict=True), before)
+        db.executemany(
+            "INSERT INTO picks VALUES (?, ?, ?, ?)", [(query, at, image, json.dumps(why)) for at, (image, why) in rows]
         )
-        images = pool.take(pool.named([image for image, _ in rows]))
-        counts = np.array([len(boxes) for boxes in per_image], np.int64)
-        columns = table[:, 0].astype(np.int64), table[:, 1:5], table[:, 5] > 0, table[:, 6]
-        return Dataset(images, classes, counts, *columns, task)
+
+    @staticmethod
+    def _add_entries(db: sqlite3.Connection, query: int, entries: Mapping[str, Any]) -> None:
+        rows = [(image, query, json.dumps(entry)) for image, entry in entries.items()]
+        db.executemany("INSERT INTO labels (image, query, boxes) VALUES (?, ?, ?)", rows)
+
+    def entries(self, last_query: int = _ALL) -> dict[str, Any]:
+        """Each image's last answer, of queries 0 to `last_query`."""
+        with self._transaction() as db:
+            rows = dict(db.execute("SELECT image, boxes FROM labels WHERE query <= ? ORDER BY id", [last_query]))
+        return {image: json.loads(entry) for image, entry in rows.items()}
+
+    def labelled(self, pool: Images, like: Dataset, last_query: int) -> tuple[Dataset, list[str]]:
+        """The labels of queries 0 to `last_query`, and the images that were answered "unknown"."""
+        entries = self.entries(last_query)
+        known = {image: entry for image, entry in entries.items() if entry is not None}
+        labels = from_entries(pool.take(pool.named(list(known))), list(known.values()), like)
+        return labels, [image for image in entries if image not in known]
 
     def record_round(self, number: int, evaluation: Evaluation) -> None:
         with self._transaction() as db:
@@ -132,8 +133,7 @@ class Ledger:
             rounds = []
             difficulty = dict(db.execute("SELECT * FROM difficulty"))
             for number, metrics, per_class in db.execute("SELECT * FROM rounds ORDER BY number").fetchall():
-                sizes = "SELECT COUNT(*), SUM(json_array_length(boxes)) FROM labels WHERE query <= ?"
-                images, boxes = db.execute(sizes, [number]).fetchone()
+                images, boxes = self._sizes(db, number)
                 timings = db.execute("SELECT phase, seconds FROM timings WHERE round = ? ORDER BY rowid", [number])
                 picked = picks(number + 1)
                 rounds.append(
@@ -148,4 +148,40 @@ class Ledger:
                         "seconds": {phase: round(seconds, 3) for phase, seconds in timings},
                     }
                 )
-            return {"version": FORMAT_VERSION, "initial": [image for image, _ in picks(0)], "rounds": rounds}
+            initial = [image for image, _ in picks(0)]
+            unknown = {image for (image,) in db.execute("SELECT image FROM labels WHERE boxes = 'null'")}
+            known_images = db.execute("SELECT value FROM setup WHERE name = 'known_images'").fetchone()
+        if unknown or known_images:
+            _add_open_set_figures(rounds, unknown, len(initial), known_images and int(known_images[0]))
+        return {"version": RESULTS_VERSION, "initial": initial, "rounds": rounds}
+
+    def publish(self) -> dict[str, Any]:
+        """Bring `results.json` up to the ledger."""
+        results = self.results()
+        write_bytes(self.path.parent / RESULTS_FILE, json.dumps(results, indent=1).encode())
+        return results
+
+    @staticmethod
+    def _sizes(db: sqlite3.Connection, number: int) -> tuple[int, int]:
+        """The images that were answered before a round, and their boxes."""
+        last = "SELECT MAX(id), boxes FROM labels WHERE query <= ? GROUP BY image"
+        return db.execute(f"SELECT COUNT(*), SUM(json_array_length(boxes)) FROM ({last})", [number]).fetchone()
+
+
+def reasons(picks: Selection) -> list[dict[str, float]]:
+    """For each pick, the scores that explain it."""
+    scores = {name: column.tolist() for name, column in picks.scores.items()}
+    return [{name: column[at] for name, column in scores.items()} for at in range(len(picks))]
+
+
+def _add_open_set_figures(
+    rounds: list[dict[str, Any]], unknown: set[str], found: int, known_images: int | None
+) -> None:
+    """Precision is the known share of a query, and recall the share of the pool's known images found so far."""
+    for one in rounds:
+        one["unknown"] = [image for image in one["picked"] if image in unknown]
+        if one["picked"]:
+            known = len(one["picked"]) - len(one["unknown"])
+            found += known
+            one["query_precision"] = known / len(one["picked"])
+            one |= {"query_recall": found / known_images} if known_images else {}

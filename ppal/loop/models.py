@@ -25,14 +25,14 @@ class Models:
         folder = run.folder(number) / (f"member-{member}" if member else "")
         if not run.ranks.lead((folder / MODEL_FILE).exists):
             run.remove_predictions(folder)  # any there came from a model that is gone
-            start = self.get(number - 1, member) if number and run.settings.warm_start else None
-            labelled, seed = run.labelled(number), derive_seed(run.settings.seed, number, member)
-            unlabelled = run.unlabelled(labelled)
+            start = self.get(number - 1, member) if number > run.first_round and run.settings.warm_start else None
+            state, seed = run.state(number), derive_seed(run.settings.seed, number, member)
+            labelled = state.labelled
             if member:  # a bootstrap sample: from the same pretrained weights, a seed alone would change too little
                 labelled = labelled.take(np.random.default_rng(seed).integers(len(labelled), size=len(labelled)))
             snapshot = any(stage.needs.versus == "snapshot" for stage in run.strategy.stages.values())
             with run.timed(number, "train"):
-                run.learner.fit(Training(labelled, unlabelled, folder, seed, start, snapshot))
+                run.learner.fit(Training(labelled, state.unlabelled, folder, seed, start, snapshot))
         return folder / MODEL_FILE
 
     def load(self, model: Path) -> Floats | None:
@@ -45,7 +45,7 @@ class Models:
         if needs.versus == "committee":
             files = [self.get(number, member) for member in range(1, needs.members)]
             return [(file, file.parent / "predictions/pool") for file in files]
-        if needs.versus == "previous" and number:
+        if needs.versus == "previous" and number > self.run.first_round:
             return [(self.get(number - 1), folder / "predictions/previous")]
         if needs.versus == "snapshot" and (number or not self.run.settings.checkpoint):
             return [(folder / SNAPSHOT_FILE, folder / "predictions/snapshot")]

@@ -1,4 +1,4 @@
-"""What the steps of a run share.
+"""What the steps of a run share, whether its oracle is a labelled data set or people.
 
 Every rank runs the loop. What touches the ledger, the oracle or the strategy happens on the first rank alone, through
 `ranks.lead`.
@@ -6,48 +6,68 @@ Every rank runs the loop. What touches the ledger, the oracle or the strategy ha
 
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
-from ppal.datasets import Dataset, Images
+from ppal.datasets import Images
 from ppal.learners import Learner, Request
+from ppal.learners.pretrained import Embedder
 from ppal.learners.ranks import Ranks
 from ppal.loop.ledger import Ledger
-from ppal.loop.passes import predict_to_shards
+from ppal.loop.passes import predict_growing, predict_to_shards
 from ppal.loop.settings import Settings
+from ppal.loop.state import State
 from ppal.progress import Progress
 from ppal.strategies import Strategy
 
 
 @dataclass(frozen=True)
 class Run:
-    """`ledger` must hold the initial set. Of the pool's labels there is nothing here."""
+    """Of the pool's hidden labels there is nothing here.
+
+    Attributes:
+        state: what each round trains on and picks from.
+        querier: the learner of an open-set strategy's own model, which knows one more class.
+        images_root: the folder of a pool that may change between sittings. Its passes are then added to, not redone.
+        first_round: the models before it have other classes, so none is compared with or trained on from.
+    """
 
     settings: Settings
-    pool: Images
-    val: Dataset
+    state: Callable[[int], State]
     learner: Learner
+    querier: Learner | None
     strategy: Strategy
     ledger: Ledger
     ranks: Ranks
     progress: Progress
+    images_root: Path | None = None
+    first_round: int = 0
+    _subfolder: str = ""
 
     def folder(self, number: int) -> Path:
-        return self.ledger.path.parent / f"round-{number}"
+        return self.ledger.path.parent / f"round-{number}" / self._subfolder
 
-    def labelled(self, number: int) -> Dataset:
-        """What round `number` trains on."""
-        return self.ranks.lead(lambda: self.ledger.labelled(self.pool, self.val.classes, self.val.task, number))
+    def for_query(self) -> "Run":
+        """The run whose models make the queries."""
+        if not self.querier:
+            return self
+        return replace(
+            self,
+            settings=self.settings.model_copy(update={"checkpoint": None}),
+            state=lambda number: self.state(number).with_unknown_class(),
+            learner=self.querier,
+            _subfolder="query",
+        )
 
-    def unlabelled(self, labelled: Dataset) -> Images:
-        return self.pool.take(np.setdiff1d(np.arange(len(self.pool)), self.pool.named(labelled.images.names)))
+    def embedder(self) -> Embedder:
+        return Embedder(self.settings, self.settings.cache(self.ledger.path.parent), self.ranks, self.progress)
 
     def predict(self, images: Images, requests: Mapping[str, Request], folder: Path) -> dict[str, list[Path]]:
-        return predict_to_shards(self.learner, images, requests, folder, self.ranks, self.progress)
+        """Each request's shards. They lack the images that cannot be decoded, and in a changing pool may hold more."""
+        arguments = self.learner, images, requests, folder, self.ranks, self.progress
+        return predict_growing(self.images_root, *arguments) if self.images_root else predict_to_shards(*arguments)
 
     def remove_predictions(self, folder: Path) -> None:
         def remove() -> None:

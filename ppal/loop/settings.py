@@ -11,10 +11,11 @@ from ppal.learners import LearnerSettings
 class Settings(LearnerSettings):
     """`docs/running.md` describes each setting."""
 
-    data: Path
+    data: Path = Path()
     val_data: Path | None = None
     holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
-    strategy: str = "ppal"
+    ignore: Annotated[int, Field(ge=0, le=255)] | None = None
+    strategy: str = "auto"
     strategy_options: dict[str, Any] = Field(default_factory=dict)
     initial: int | str = "10%"
     initial_strategy: str = "random"

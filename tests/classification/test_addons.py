@@ -103,7 +103,7 @@ def test_each_side_of_vaal_learns_from_its_own_loss_and_the_novel_score_higher()
         optimiser.zero_grad()
         sum(step(model, None, torch.randn(6, 4) + torch.tensor([0, 0, 0, 4, 4, 4.0])[:, None]).values()).backward()
         optimiser.step()
-    familiar, novel = (vaal.predict(Pass([], inputs=torch.randn(200, 4) + shift)).mean() for shift in (0, 4))
+    familiar, novel = (vaal.predict(Pass([], inputs=torch.randn(200, 4) + shift))["novelty"].mean() for shift in (0, 4))
     assert novel > familiar + 0.2
 
 

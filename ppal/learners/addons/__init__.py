@@ -6,15 +6,23 @@ from typing import Any
 from ppal.errors import PpalError, explained, unknown
 from ppal.learners.addons.base import Addon, Addons, Host, Pass
 from ppal.learners.addons.learning_loss import LearningLoss
+from ppal.learners.addons.open_set import OpenSet
 from ppal.learners.addons.semi_supervised import SemiSupervised
 from ppal.learners.addons.vaal import VAAL
 
-__all__ = ["COLUMNS", "Addon", "Addons", "Host", "Pass", "create"]
+__all__ = ["COLUMNS", "OPEN_SET", "Addon", "Addons", "Host", "Pass", "create"]
 
-_BY_NAME: dict[str, type[Addon]] = {"learning-loss": LearningLoss, "semi-supervised": SemiSupervised, "vaal": VAAL}
+_BY_NAME: dict[str, type[Addon]] = {
+    "learning-loss": LearningLoss,
+    "semi-supervised": SemiSupervised,
+    "vaal": VAAL,
+    "eoal": OpenSet,
+}
 
-COLUMNS = frozenset(addon.column for addon in _BY_NAME.values() if addon.column)
+COLUMNS = frozenset(column for addon in _BY_NAME.values() for column in addon.columns)
 """The columns that only an add-on supplies."""
+
+OPEN_SET = frozenset(name for name, addon in _BY_NAME.items() if addon.open_set)
 
 
 def create(options: Mapping[str, Mapping[str, Any]], host: Host) -> Addons:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any, cast
 
 from mmengine.logging import MessageHub
-from torch import Tensor, nn
+from torch import Tensor, nn, stack
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,16 @@ class Pass:
     losses: Any = None  # (B,) the task's loss, detached; only for a labelled batch in training
     inputs: Any = None
     features: Any = None  # (B, D) the input of the last layer
-    logits: Any = None  # (B, C)
+    logits: Any = None  # (B, C); a segmenter's features and logits have two more axes after the first
+    labels: Any = None  # (B,) for a classifier's labelled batch
+    rows: Any = None  # (B,) where that batch's images are in the training set
 
 
 class Addon(nn.Module):
     tasks: tuple[str, ...] = ("classification",)
-    column: str | None = None  # the per-image column that `predict` gives
+    columns: tuple[str, ...] = ()  # the per-image columns that `predict` gives
+    open_set = False  # it trains with a model of its own, which also learns the class "unknown"
+    temperature = 1.0  # divides the logits in a classifier's own loss
     uses_unlabelled = False  # `losses` gets a batch of unlabelled inputs
     runs_model_on_unlabelled = False  # and the model's outputs on them
 
@@ -42,8 +47,8 @@ class Addon(nn.Module):
         """Terms to add to one step's loss. MMEngine sums those with "loss" in their name."""
         raise NotImplementedError
 
-    def predict(self, batch: Pass) -> Tensor:
-        raise NotImplementedError
+    def predict(self, batch: Pass) -> dict[str, Tensor]:
+        return {}
 
 
 class Addons(nn.ModuleDict):
@@ -54,21 +59,28 @@ class Addons(nn.ModuleDict):
 
     @property
     def columns(self) -> set[str]:
-        return {addon.column for addon in self._all() if addon.column}
+        return {column for addon in self._all() for column in addon.columns}
 
     @property
     def uses_unlabelled(self) -> bool:
         return any(addon.uses_unlabelled for addon in self._all())
 
     @property
-    def runs_model_on_unlabelled(self) -> bool:
-        return any(addon.runs_model_on_unlabelled for addon in self._all())
+    def temperature(self) -> float:
+        return prod(addon.temperature for addon in self._all())
+
+    def unlabelled_pass(self, network: nn.Module, inputs: list[Tensor] | None) -> Pass | None:
+        """What the add-ons are shown of a step's unlabelled inputs. The network runs on them only if one needs that."""
+        if not inputs:
+            return None
+        runs = any(addon.runs_model_on_unlabelled for addon in self._all())
+        return network(stack(inputs)) if runs else Pass([], inputs=stack(inputs))
 
     def losses(self, labelled: Pass, unlabelled: Pass | None) -> dict[str, Tensor]:
         return {name: loss for addon in self._all() for name, loss in addon.losses(labelled, unlabelled).items()}
 
     def predict(self, batch: Pass) -> dict[str, Tensor]:
-        return {addon.column: addon.predict(batch) for addon in self._all() if addon.column}
+        return {name: column for addon in self._all() for name, column in addon.predict(batch).items()}
 
 
 def share_of_training_done() -> float:

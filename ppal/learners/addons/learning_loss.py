@@ -20,7 +20,7 @@ class LearningLoss(Addon):
     """Learns to rank images by their loss. After `detach_after` of the training, it stops shaping the model."""
 
     tasks = ("classification", "detection")
-    column = "predicted_loss"
+    columns = ("predicted_loss",)
 
     def __init__(self, host: Host, weight: float = 1, margin: float = 1, detach_after: float = 0.6) -> None:
         super().__init__(host)
@@ -28,14 +28,14 @@ class LearningLoss(Addon):
         self.stages = nn.ModuleList(nn.Linear(width, 128) for width in host.widths)
         self.out = nn.Linear(128 * len(host.widths), 1)
 
-    def predict(self, batch: Pass) -> Tensor:
+    def predict(self, batch: Pass) -> dict[str, Tensor]:
         hidden = [layer(stage).relu() for layer, stage in zip(self.stages, batch.stages, strict=True)]
-        return self.out(torch.cat(hidden, 1))[:, 0]
+        return {"predicted_loss": self.out(torch.cat(hidden, 1))[:, 0]}
 
     def losses(self, labelled: Pass, unlabelled: Any) -> dict[str, Tensor]:
         if share_of_training_done() >= self._detach_after:
             labelled = Pass([stage.detach() for stage in labelled.stages], labelled.losses)
-        mine = self.predict(labelled)
+        mine = self.predict(labelled)["predicted_loss"]
         # Pairs are formed over the whole batch, since a rank may hold a single image. Each rank has the gradient of
         # its own images alone, and DDP averages the ranks: hence the factor, which leaves the value as it is.
         rank, size = get_dist_info()

@@ -15,6 +15,7 @@ class SemiSupervised(Addon):
     The teacher and its step count are part of the model, so a warm start carries them from round to round.
     """
 
+    tasks = ("classification", "segmentation")
     uses_unlabelled = runs_model_on_unlabelled = True
     steps: Tensor
 

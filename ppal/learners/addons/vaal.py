@@ -20,7 +20,7 @@ class VAAL(Addon):
     gradient into the model.
     """
 
-    column = "novelty"
+    columns = ("novelty",)
     uses_unlabelled = True
 
     def __init__(self, host: Host, code: int = 32, beta: float = 1, adversary: float = 1) -> None:
@@ -36,8 +36,8 @@ class VAAL(Addon):
             self.decoder = nn.Sequential(nn.Linear(code, inner[0] * 16), nn.Unflatten(1, inner), *up)
         self.discriminator = _mlp(code, 128, 128, 1)  # the logit of "unlabelled"
 
-    def predict(self, batch: Pass) -> Tensor:
-        return self.discriminator(self.encoder(_small(batch.inputs)).chunk(2, 1)[0])[:, 0].sigmoid()
+    def predict(self, batch: Pass) -> dict[str, Tensor]:
+        return {"novelty": self.discriminator(self.encoder(_small(batch.inputs)).chunk(2, 1)[0])[:, 0].sigmoid()}
 
     def losses(self, labelled: Pass, unlabelled: Pass) -> dict[str, Tensor]:
         inputs = _small(torch.cat([labelled.inputs, unlabelled.inputs]))

@@ -1,6 +1,6 @@
 """Images as a classifier's inputs: transformed pixels, or cached embeddings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 from torchvision import transforms
 
 from ppal.datasets import Dataset, Images
+from ppal.errors import PpalError
 from ppal.learners.classification.recipes import ModelSection
 
 Source = Callable[[Images, int], Tensor]
@@ -33,28 +34,25 @@ class Pixels:
         return self._transform(Image.fromarray(images.rgb(row)))
 
 
-class Inputs:
-    """For prediction. An item is (chunk, row)."""
-
-    def __init__(self, source: Source, chunks: Sequence[Images]) -> None:
-        self._source, self._chunks = source, chunks
-
-    def __getitem__(self, item: tuple[int, int]) -> Tensor:
-        return self._source(self._chunks[item[0]], item[1])
-
-
 class TrainingSet:
     """Labelled inputs. With `unlabelled`, each comes with one of those, drawn from the item's own seed."""
 
-    def __init__(self, source: Source, labelled: Dataset, unlabelled: Images | None) -> None:
-        self._source, self._labelled, self._unlabelled = source, labelled, unlabelled
-        self.metainfo = {"classes": labelled.classes}
+    def __init__(self, source: Source, plain: Source, labelled: Dataset, unlabelled: Images | None) -> None:
+        self._source, self._plain, self._images, self._unlabelled = source, plain, labelled.images, unlabelled
+        self.labels, self.metainfo = labelled.labels, {"classes": labelled.classes}
 
     def __len__(self) -> int:
-        return len(self._labelled)
+        return len(self._images)
 
     def __getitem__(self, row: int) -> dict[str, Any]:
-        item = {"inputs": self._source(self._labelled.images, row), "labels": int(self._labelled.labels[row])}
+        item = {"inputs": self._source(self._images, row), "labels": int(self.labels[row]), "rows": row}
         if self._unlabelled:
-            item["unlabelled"] = self._source(self._unlabelled, np.random.randint(len(self._unlabelled)))
+            try:
+                item["unlabelled"] = self._source(self._unlabelled, np.random.randint(len(self._unlabelled)))
+            except PpalError:  # the pass over the pool reports it
+                item["unlabelled"] = item["inputs"]
         return item
+
+    def plain(self, row: int) -> Tensor:
+        """An input without augmentation."""
+        return self._plain(self._images, row)

@@ -10,8 +10,6 @@ import timm
 import torch
 from mmengine.config import Config
 from mmengine.hooks import Hook
-from mmengine.runner import Runner
-from torch import Tensor
 from torch.nn.functional import layer_norm
 
 from ppal.arrays import Floats, Ints, in_groups
@@ -20,12 +18,12 @@ from ppal.datasets.dataset import base_name
 from ppal.errors import PpalError, explained, some
 from ppal.learners import addons
 from ppal.learners.classification.embeddings import Embeddings
-from ppal.learners.classification.inputs import Inputs, Pixels, TrainingSet
+from ppal.learners.classification.hooks import ClassifierDifficultyHook, UnknownClustersHook
+from ppal.learners.classification.inputs import Pixels, TrainingSet
 from ppal.learners.classification.model import Backbone, Classifier
 from ppal.learners.classification.recipes import ModelSection
-from ppal.learners.engine.difficulty import DifficultyHook, mean_by_class, sample_difficulty
-from ppal.learners.engine.hooks import bare_model
-from ppal.learners.engine.learner import EngineLearner, stack_levels
+from ppal.learners.engine.difficulty import mean_by_class, sample_difficulty
+from ppal.learners.engine.learner import EngineLearner, Inputs, stack_levels
 from ppal.learners.engine.precision import channels_last
 from ppal.learners.engine.sampling import derive_seed, share_of_batch
 from ppal.learners.protocol import TASK_COLUMNS, Evaluation, LearnerSettings, Request
@@ -34,15 +32,6 @@ from ppal.predictions import Predictions
 from ppal.progress import Progress
 
 _EMBEDDING_BATCH = 64
-
-
-class _DifficultyHook(DifficultyHook):
-    def num_classes(self, runner: Runner) -> int:
-        return bare_model(runner).network.fc.out_features
-
-    def positives(self, runner: Runner) -> tuple[Tensor, ...]:
-        labels, probs = bare_model(runner).last_step
-        return labels, probs, torch.ones_like(probs)
 
 
 def _with_input_size(section: ModelSection) -> ModelSection:
@@ -79,7 +68,7 @@ class ClassificationLearner(EngineLearner):
             if section.frozen:
                 backbone.load_pretrained()
                 self._frozen = backbone.to(ranks.device).eval()
-                self._input_shape = tuple(self._embed(sample.images).shape[1:])
+                self._input_shape = tuple(self._embed(sample.images)[1].shape[1:])
             self._model = self._build().eval()
         recipe = section.model_dump(include={"backbone", "pretrained", "small_stem", "options", "size", "mean", "std"})
         self._embeddings = Embeddings(self._embed, [recipe, self._bfloat16]) if section.frozen else None
@@ -100,8 +89,7 @@ class ClassificationLearner(EngineLearner):
 
     def prepare(self, images: Sequence[Images], folder: Path) -> None:
         if self._embeddings:
-            cache = self._settings.embedding_cache or folder / "embeddings"
-            self._embeddings.fill(images, cache.expanduser(), self._ranks, self._progress)
+            self._embeddings.fill(images, self._settings.cache(folder), self._ranks, self._progress)
 
     def evaluate(self, predictions: Predictions, truth: Dataset) -> Evaluation:
         right = predictions.labels == truth.labels
@@ -127,21 +115,26 @@ class ClassificationLearner(EngineLearner):
     def _training_set(self, labelled: Dataset, unlabelled: Images) -> tuple[Any, Ints]:
         # Once the whole pool is labelled, its images stand in for unlabelled ones.
         others = (unlabelled or labelled.images) if self._model.addons.uses_unlabelled else None
-        return TrainingSet(self._embeddings or self._augmented, labelled, others), np.zeros(len(labelled), np.int64)
+        sources = self._embeddings or self._augmented, self._embeddings or self._plain
+        return TrainingSet(*sources, labelled, others), np.zeros(len(labelled), np.int64)
 
     def _hooks(self) -> list[Hook]:
-        return [_DifficultyHook()]
+        open_set = sorted(addons.OPEN_SET & set(self._settings.addons))
+        return [ClassifierDifficultyHook(), *(UnknownClustersHook(name, self.batch_size) for name in open_set)]
 
     def _inputs(self, chunks: Sequence[Images]) -> Any:
         return Inputs(self._embeddings or self._plain, chunks)
 
     @torch.no_grad()
-    def _embed(self, images: Images) -> Tensor:
-        """Embeddings at a common scale, so that one learning rate suits every backbone."""
-        plan = [[(0, row) for row in rows.tolist()] for rows in in_groups(np.arange(len(images)), _EMBEDDING_BATCH)]
-        batches = self._batches(Inputs(self._plain, [images]), plan)
-        embeddings = torch.cat([self._frozen(torch.stack(batch).to(self._ranks.device))[-1] for batch in batches])
-        return layer_norm(embeddings, embeddings.shape[1:])
+    def _embed(self, images: Images) -> tuple[Ints, Floats]:
+        """The rows that can be decoded, and their embeddings at a scale at which one learning rate suits any model."""
+        plan, kept, parts = in_groups(np.arange(len(images)), _EMBEDDING_BATCH), [], []
+        for rows, batch in self._batches([images], [plan], Inputs(self._plain, [images])):
+            if rows:
+                kept += rows
+                embeddings = self._frozen(torch.stack(batch).to(self._ranks.device))[-1]
+                parts.append(layer_norm(embeddings, embeddings.shape[1:]))
+        return np.array(kept, np.int64), torch.cat(parts or [torch.zeros(0, 0)]).cpu().numpy()
 
     def _predict_batch(self, names: list[str], batch: Any, requests: Mapping[str, Request]) -> dict[str, Predictions]:
         wanted = {column for request in requests.values() for column in request.columns}

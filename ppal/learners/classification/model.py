@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import timm
@@ -113,14 +114,12 @@ class Classifier(BaseModel):
         if self._pretrained and self.network.backbone:
             self.network.backbone.load_pretrained()
 
-    def forward(self, inputs: list[Tensor], labels: list[int], mode: str, unlabelled: Any = None) -> dict[str, Tensor]:
+    def forward(self, inputs: Any, labels: Any, rows: Any, mode: str, unlabelled: Any = None) -> dict[str, Tensor]:
         """One training step's losses."""
         batch: Pass = self.network(torch.stack(inputs))
-        targets = torch.tensor(labels, device=batch.logits.device)
-        losses = cross_entropy(batch.logits, targets, reduction="none")
+        targets, rows = torch.tensor([labels, rows], device=batch.logits.device)
+        losses = cross_entropy(batch.logits / self.addons.temperature, targets, reduction="none")
         self.last_step = targets, losses.detach().neg().exp()
-        labelled = Pass(batch.stages, losses.detach(), batch.inputs, batch.features, batch.logits)
-        others = Pass([], inputs=torch.stack(unlabelled)) if unlabelled else None
-        if others and self.addons.runs_model_on_unlabelled:
-            others = self.network(others.inputs)
+        labelled = replace(batch, losses=losses.detach(), labels=targets, rows=rows)
+        others = self.addons.unlabelled_pass(self.network, unlabelled)
         return {"loss_class": losses.mean()} | self.addons.losses(labelled, others)

@@ -25,8 +25,8 @@ DEFAULT_DETECTOR = "atss"
 
 def compose(own: Config, detector: str | None, options: Mapping[str, Any]) -> Config:
     """Combine the user's config, a choice of detector, and overrides; `docs/detectors.md` has the rules."""
-    if builds_model(own) and type_name(own.model) == "TimmClassifier":
-        raise PpalError("the data is for detection, but the config builds a classifier")
+    if builds_model(own) and type_name(own.model) in ("TimmClassifier", "TimmSegmenter"):
+        raise PpalError(f"the data is for detection, but the config builds a {type_name(own.model)[4:].lower()}")
     if not builds_model(own):
         own = on_top_of(read_detector(detector or DEFAULT_DETECTOR), own)
     elif detector:
@@ -86,20 +86,49 @@ def fit_classes(config: Config, classes: tuple[str, ...], count_is_stated: bool)
     A config that names no classes and keeps the count of its stock data set (80 for COCO) has only a default, which is
     replaced. Names or a count that the user chose must agree with the data.
     """
-    loaders = [config.get(f"{split}_dataloader") for split in ("train", "val")]
-    for node in nodes([*loaders, {"metainfo": config.get("metainfo")}]):
-        named = (node.get("metainfo") or {}).get("classes")
-        named = {named} if isinstance(named, str) else set(map(str, named or classes))
-        if named != set(classes):
-            extra, lacking = (some(sorted(names)) or "none" for names in (named - {*classes}, {*classes} - named))
+    for named in _named_classes(config):
+        if set(named) != set(classes):
+            extra, lacking = (some(sorted({*a} - {*b})) or "none" for a, b in ((named, classes), (classes, named)))
             sides = f"only in the config: {extra}; only in the data: {lacking}"
             raise PpalError(f"the config's classes disagree with the data: {sides}")
-    kinds = (DATASETS.get(type_name(node)) for node in nodes(loaders) if "ann_file" in node)
-    defaults = {len(getattr(kind, "METAINFO", {}).get("classes") or ()) for kind in kinds}
-    allowed = {len(classes)} if count_is_stated else {len(classes), *defaults}
-    for node in nodes({key: value for key, value in config.model.items() if key not in ("rpn_head", "backbone")}):
-        if "num_classes" in node:
-            if node["num_classes"] not in allowed:
-                found = f"{len(classes)} classes: {some(classes)}"
-                raise PpalError(f"the config has num_classes={node['num_classes']}, but the data has {found}")
-            node["num_classes"] = len(classes)
+    allowed = {len(classes), *(() if count_is_stated else map(len, _stock_classes(config)))}
+    for head in _heads(config):
+        if head["num_classes"] not in allowed:
+            found = f"{len(classes)} classes: {some(classes)}"
+            raise PpalError(f"the config has num_classes={head['num_classes']}, but the data has {found}")
+        head["num_classes"] = len(classes)
+
+
+def stated_classes(config: Config) -> tuple[int | None, list[tuple[str, ...]]]:
+    """The heads' number of classes; and the names that the config gives, then those of its stock data sets."""
+    return next((head["num_classes"] for head in _heads(config)), None), _named_classes(config) + _stock_classes(config)
+
+
+def set_classes(config: Config, classes: tuple[str, ...]) -> None:
+    """Size the heads for `classes`, and forget any other names."""
+    for head in _heads(config):
+        head["num_classes"] = len(classes)
+    config.pop("metainfo", None)
+    for node in list(nodes([config.get(f"{split}_dataloader") for split in ("train", "val", "test")])):
+        node.pop("metainfo", None)
+
+
+def _heads(config: Config) -> list[dict[str, Any]]:
+    parts = {key: value for key, value in config.model.items() if key not in ("rpn_head", "backbone")}
+    return [node for node in nodes(parts) if "num_classes" in node]
+
+
+def _data_nodes(config: Config) -> list[dict[str, Any]]:
+    return list(
+        nodes([config.get("train_dataloader"), config.get("val_dataloader"), {"metainfo": config.get("metainfo")}])
+    )
+
+
+def _named_classes(config: Config) -> list[tuple[str, ...]]:
+    found = filter(None, ((node.get("metainfo") or {}).get("classes") for node in _data_nodes(config)))
+    return [(named,) if isinstance(named, str) else tuple(map(str, named)) for named in found]
+
+
+def _stock_classes(config: Config) -> list[tuple[str, ...]]:
+    kinds = (DATASETS.get(type_name(node)) for node in _data_nodes(config) if "ann_file" in node)
+    return [tuple(getattr(kind, "METAINFO", {}).get("classes") or ()) for kind in kinds]

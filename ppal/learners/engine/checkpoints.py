@@ -66,6 +66,13 @@ def read_checkpoint(source: Path | str) -> dict[str, Any]:
     return checkpoint
 
 
+def stated_classes(checkpoint: dict[str, Any]) -> tuple[str, ...]:
+    """The class names that a checkpoint carries, if any."""
+    meta = checkpoint["meta"]
+    names = (meta.get("dataset_meta") or {}).get("classes") or meta.get("CLASSES") or ()
+    return (names,) if isinstance(names, str) else tuple(map(str, names))
+
+
 def checksum(path: Path) -> str:
     with path.expanduser().open("rb") as file:
         return f"sha256 {hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"

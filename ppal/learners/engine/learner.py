@@ -1,7 +1,8 @@
 """The part of a learner that is the same for every task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -22,11 +23,12 @@ from ppal.arrays import Floats, Ints, in_groups
 from ppal.datasets import Dataset, Images
 from ppal.errors import PpalError, explained, some
 from ppal.learners.engine import runner
-from ppal.learners.engine.checkpoints import DIFFICULTY_KEY, read_checkpoint
+from ppal.learners.engine.checkpoints import DIFFICULTY_KEY, read_checkpoint, stated_classes
 from ppal.learners.engine.configs import type_name
 from ppal.learners.engine.hooks import SnapshotHook
 from ppal.learners.engine.precision import uses_bfloat16
 from ppal.learners.engine.sampling import share_of_batch
+from ppal.learners.pretrained.pixels import decoded
 from ppal.learners.protocol import SNAPSHOT_FILE, LearnerSettings, Request, Training
 from ppal.learners.ranks import Ranks
 from ppal.predictions import Predictions
@@ -37,6 +39,7 @@ class EngineLearner(ABC):
     """Trains on MMEngine's Runner, loads checkpoints and batches images. A subclass sets `_model`, which predicts."""
 
     _model: Any
+    compares_in_one_pass = False
 
     def __init__(
         self, config: Config, settings: LearnerSettings, classes: tuple[str, ...], ranks: Ranks, progress: Progress
@@ -123,11 +126,16 @@ class EngineLearner(ABC):
 
     def load(self, model: Path) -> Floats | None:
         checkpoint = read_checkpoint(model)
-        known = tuple(checkpoint["meta"].get("dataset_meta", {}).get("classes") or self._classes)
-        if known != self._classes:
-            raise PpalError(f"{model} was trained on the classes {some(known)}; the data has {some(self._classes)}")
+        known = stated_classes(checkpoint) or self._classes
+        mismatch = PpalError(f"{model} was trained on the classes {some(known)}; the data has {some(self._classes)}")
+        if len(known) == len(self._classes) and known != self._classes:
+            raise mismatch
         with explained(f"{model} does not fit the config's model"):
-            missing = self._model.load_state_dict(checkpoint["state_dict"], strict=False).missing_keys
+            try:
+                missing = self._model.load_state_dict(checkpoint["state_dict"], strict=False).missing_keys
+            except RuntimeError as error:
+                # Where the weights do fit, a list of another length is only the stock data set's, left in the config.
+                raise (error if known == self._classes else mismatch) from None
         if missing:
             raise PpalError(f"{model} does not fit the config's model: it lacks {some(missing, 3)}")
         return checkpoint[DIFFICULTY_KEY]["value"].numpy() if DIFFICULTY_KEY in checkpoint else None
@@ -136,19 +144,51 @@ class EngineLearner(ABC):
         # Images of like shape share a batch, which keeps the padding small.
         orders = [np.argsort(chunk.sizes[:, 0] / chunk.sizes[:, 1], kind="stable") for chunk in chunks]
         plans = [in_groups(order, self.batch_size) for order in orders]
-        items = [[(index, row) for row in rows.tolist()] for index, plan in enumerate(plans) for rows in plan]
-        batches = self._batches(self._inputs(chunks), items)
-        for chunk, order, plan in zip(chunks, orders, plans, strict=True):
-            with torch.no_grad():
-                parts = [
-                    self._predict_batch([chunk.names[row] for row in rows.tolist()], batch, requests)
-                    for rows, batch in zip(plan, islice(batches, len(plan)), strict=True)
-                ]
-            yield {key: Predictions.concat([part[key] for part in parts]).take(order.argsort()) for key in requests}
+        batches = self._batches(chunks, plans, self._inputs(chunks))
+        for chunk, plan in zip(chunks, plans, strict=True):
+            kept, parts = [], []
+            for rows, batch in islice(batches, len(plan)):
+                if rows:
+                    kept += rows
+                    with torch.no_grad():
+                        parts.append(self._predict_batch([chunk.names[row] for row in rows], batch, requests))
+            parts = parts or [dict.fromkeys(requests, Predictions.empty([], len(self._classes)))]
+            yield {key: Predictions.concat([part[key] for part in parts]).take(np.argsort(kept)) for key in requests}
 
-    def _batches(self, inputs: Any, items: list[list[tuple[int, int]]]) -> Iterator[Any]:
+    def _batches(
+        self, chunks: Sequence[Images], plans: Sequence[Sequence[Ints]], inputs: Any
+    ) -> Iterator[tuple[list[int], Any]]:
+        """For each group of rows in each chunk's plan: those that can be decoded, and their inputs."""
+        items = ((index, rows) for index, plan in enumerate(plans) for rows in plan)
         workers = self._loading.get("num_workers", 0)
-        return iter(DataLoader(inputs, batch_sampler=items, collate_fn=pseudo_collate, num_workers=workers))
+        return iter(DataLoader(_Batches(chunks, inputs), None, sampler=items, collate_fn=tuple, num_workers=workers))
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """For `_inputs`, from a function of some images and a row."""
+
+    source: Callable[[Images, int], Any]
+    chunks: Sequence[Images]
+
+    def __getitem__(self, item: tuple[int, int]) -> Any:
+        return self.source(self.chunks[item[0]], item[1])
+
+
+@dataclass(frozen=True)
+class _Batches(torch.utils.data.Dataset):
+    chunks: Sequence[Images]
+    inputs: Any
+
+    def __getitem__(self, item: tuple[int, Ints]) -> tuple[list[int], Any]:
+        chunk, loaded = item[0], {}
+        for row in item[1].tolist():
+            try:
+                loaded[row] = self.inputs[chunk, row]
+            except PpalError:
+                if decoded(self.chunks[chunk], row) is not None:
+                    raise  # the fault is the pipeline's
+        return list(loaded), pseudo_collate(list(loaded.values())) if loaded else None
 
 
 def stack_levels(levels: Sequence[Tensor]) -> Tensor:

@@ -1,0 +1,4 @@
+_base_ = "cifar10.py"
+
+al = dict(data="data/tiny-imagenet-200", initial="8%")
+model = dict(size=64, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))

@@ -1,0 +1,5 @@
+"""Semantic segmentation on timm models."""
+
+from ppal.learners.segmentation.learner import SegmentationLearner
+
+__all__ = ["SegmentationLearner"]
