@@ -1,5 +1,184 @@
 """`ppal project`."""
 
+import json
+import os
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
+from typer import Argument, Option
+
+from ppal.cli import select as shared
+from ppal.errors import PpalError
+
+if TYPE_CHECKING:
+    from ppal.project import Project
+    from ppal.project.answers import Intake
 
 app = typer.Typer(help="Label a folder of raw images, batch after batch.", no_args_is_help=True)
+
+Folder = Annotated[Path, Argument(metavar="PROJECT", help="The project's folder.")]
+Url = Annotated[str | None, Option(help="The Label Studio server. Default: the last one pushed to.")]
+ProjectId = Annotated[int | None, Option(help="A project on that server. Default: the one that the first push made.")]
+InitialStrategy = Annotated[str | None, Option(metavar="NAME", help="How to pick with no model. Default: random.")]
+_TOKEN_VARIABLE = "LABEL_STUDIO_API_KEY"
+
+
+@app.command()
+def init(
+    folder: Folder,
+    images: shared.Images,
+    classes: shared.Classes = None,
+    task: Annotated[str | None, Option(help="detection (default) or classification.")] = None,
+    config: Annotated[str | None, Option(metavar="FILE", help="The training recipe. Default: a quick one.")] = None,
+    detector: shared.Detector = None,
+    checkpoint: shared.Checkpoint = None,
+    model: Annotated[str | None, Option(help="For classification: a timm model.")] = None,
+    frozen: Annotated[bool, Option("--frozen", help="For classification: train a head on cached embeddings.")] = False,
+    labelled: shared.Labelled = None,
+    holdout: Annotated[float, Option(help="The share of the labels to score the models on.")] = 0.2,
+    strategy: shared.Strategy = None,
+    initial_strategy: InitialStrategy = None,
+    flip: Annotated[bool | None, Option("--flip/--no-flip", help="Mirror images in training.")] = None,
+    seed: int | None = None,
+    cfg_options: shared.CfgOptions = None,
+) -> None:
+    """Make a project for a folder of images."""
+    from ppal.cli.console import Bars, console
+    from ppal.project.creation import create
+
+    options = shared.options_from(
+        cfg_options, strategy=strategy, initial_strategy=initial_strategy, flip=flip, seed=seed
+    )
+    options |= ({"model.backbone": model} if model else {}) | ({"model.frozen": True} if frozen else {})
+    recipe: dict[str, Any] = {"config": config, "detector": detector, "checkpoint": checkpoint, "options": options}
+    made = create(
+        folder, images, classes=classes, task=task, labelled=labelled, holdout=holdout, progress=Bars(), **recipe
+    )
+    about = f"{made.description.task} of {len(made.ledger.classes())} classes in {len(made.ledger.headers()):,} images"
+    console.print(f"A project for {about} is in {folder}. `ppal project next` picks a batch.", soft_wrap=True)
+
+
+@app.command("next")
+def next_(
+    folder: Folder,
+    budget: shared.Budget,
+    add_classes: Annotated[str | None, Option(metavar="a,b", help="New classes, from this batch on.")] = None,
+    strategy: shared.Strategy = None,
+    initial_strategy: InitialStrategy = None,
+    min_score: shared.MinScore = 0.3,
+    processes: shared.Processes = None,
+) -> None:
+    """Train if new labels have come, then pick a batch and write it out for Label Studio and CVAT."""
+    options = shared.options_from(None, strategy=strategy, initial_strategy=initial_strategy)
+    place, batch = _advance(
+        folder, processes, budget=budget, options=options, add_classes=add_classes, min_score=min_score
+    )
+    shared.show_batch(batch, place)
+
+
+@app.command()
+def train(folder: Folder, processes: shared.Processes = None) -> None:
+    """Train on the labels that have come, and pick nothing."""
+    _advance(folder, processes, budget=None)
+    status(folder)
+
+
+@app.command("import")
+def import_(
+    folder: Folder,
+    file: Annotated[Path, Argument(help="Label Studio's JSON export, or CVAT's as COCO or XML; a zip will do.")],
+    reviewed: Annotated[bool, Option("--reviewed", help="CVAT: every image was looked at, changed or not.")] = False,
+) -> None:
+    """Take in the labels that annotators have returned."""
+    from ppal.project import import_file
+
+    _show_intake(import_file(_open(folder), file, reviewed))
+
+
+@app.command()
+def push(folder: Folder, url: Url = None, project_id: ProjectId = None) -> None:
+    """Send the waiting batches to a Label Studio server. The token is read from LABEL_STUDIO_API_KEY."""
+    from ppal import project
+    from ppal.cli.console import console
+
+    address, names = project.push(_open(folder), url, _token(), project_id)
+    console.print(f"At {address}: {', '.join(names)}", soft_wrap=True)
+
+
+@app.command()
+def pull(folder: Folder, url: Url = None, project_id: ProjectId = None) -> None:
+    """Take in the labels that are on the Label Studio server."""
+    from ppal import project
+
+    _show_intake(project.pull(_open(folder), url, _token(), project_id))
+
+
+@app.command()
+def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False) -> None:
+    """Count the images in each state, and say whether more labelling still pays."""
+    from ppal import project
+    from ppal.cli.console import console
+    from ppal.report.standing import standing_tables
+
+    standing = project.status(_open(folder))
+    if as_json:
+        print(json.dumps(standing))
+    else:
+        console.print(*standing_tables(standing), sep="\n")
+
+
+@app.command()
+def export(folder: Folder, out: Annotated[Path, Argument(help="A new folder.")]) -> None:
+    """Write the labels as COCO, and the last model as a config and a checkpoint for stock MMDetection."""
+    from ppal.cli.console import Bars, console
+    from ppal.project.export import export as write
+
+    console.print("Written:", *map(str, write(_open(folder), out, Bars())), sep="\n  ", soft_wrap=True)
+
+
+@app.command()
+def release(folder: Folder, batch: Annotated[str, Argument(help="Such as batch-002.")]) -> None:
+    """Put a batch's unanswered and skipped images back in the pool."""
+    from ppal import project
+    from ppal.cli.console import console
+
+    console.print(f"{project.release(_open(folder), batch):,} images are back in the pool.")
+
+
+@app.command()
+def relink(folder: Folder, images: shared.Images) -> None:
+    """Say where the image folder has moved to."""
+    _open(folder).relink(images)
+
+
+def _open(folder: Path) -> "Project":
+    from ppal.project import Project
+
+    return Project.open(folder)
+
+
+def _advance(folder: Path, processes: int | None, **arguments: Any) -> Any:
+    from ppal.cli.console import Bars
+    from ppal.learners.ranks import launch
+    from ppal.project.batches import next_batch, read_recipe
+
+    batch_size = read_recipe(_open(folder), {}).train_dataloader.batch_size
+    return launch(partial(next_batch, folder, **arguments), processes, Bars(), sharing=batch_size)
+
+
+def _token() -> str:
+    if not (token := os.environ.get(_TOKEN_VARIABLE, "").strip()):
+        raise PpalError(f"set {_TOKEN_VARIABLE} to an access token, from Account & Settings in Label Studio")
+    return token
+
+
+def _show_intake(intake: "Intake") -> None:
+    from ppal.cli.console import console
+
+    for note in intake.notes:
+        console.print(f"note: {note}", soft_wrap=True)
+    console.print(", ".join(f"{count:,} {outcome}" for outcome, count in intake.tally.items()) or "No answers yet.")
+    if intake.new_classes:
+        console.print(f"New classes: {', '.join(intake.new_classes)}", soft_wrap=True)

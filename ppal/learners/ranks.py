@@ -1,8 +1,12 @@
 """The processes of a run under torchrun. Without it there is one, and every call here is plain."""
 
+import multiprocessing
 import os
+import socket
+import threading
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -11,6 +15,7 @@ import torch
 import torch.distributed as dist
 
 from ppal.errors import PpalError
+from ppal.progress import Progress
 
 T = TypeVar("T")
 
@@ -74,3 +79,45 @@ def join() -> Iterator[Ranks]:
     dist.destroy_process_group()
     # The last reference ends the group's threads. One that outlives the interpreter aborts the process as it exits.
     team._waiting_room = None
+
+
+def launch(job: Callable[..., T], count: int | None, progress: Progress, sharing: int | None = None) -> T:
+    """Call `job(progress=...)` as the first of `count` ranks on this machine, starting the others. It calls `join`.
+
+    By default there is a rank for each GPU, or for as many as can share a batch of `sharing` images evenly. Under
+    torchrun the ranks exist already.
+    """
+    count = count or max(n for n in range(1, max(1, torch.cuda.device_count()) + 1) if not (sharing or n) % n)
+    if count == 1 or "WORLD_SIZE" in os.environ:
+        return job(progress=progress)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        team = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": str(count)}
+    process = multiprocessing.get_context("spawn").Process
+    others = [process(target=_follow, args=(job, team | _place(rank))) for rank in range(1, count)]
+    for other in others:
+        other.start()
+    os.environ.update(team | _place(0))
+    try:
+        return job(progress=progress)
+    finally:
+        for name in team | _place(0):
+            del os.environ[name]
+        for other in others:  # each step ends on all ranks together, so they have no work left
+            other.kill()
+            other.join()
+
+
+def _place(rank: int) -> dict[str, str]:
+    return {"RANK": str(rank), "LOCAL_RANK": str(rank)}
+
+
+def _follow(job: Callable[..., object], variables: dict[str, str]) -> None:
+    def end_with_first_rank(first: Any) -> None:
+        first.join()
+        os._exit(1)
+
+    os.environ.update(variables)
+    multiprocessing.set_start_method(None, force=True)  # data loaders start their workers as on the first rank
+    threading.Thread(target=end_with_first_rank, args=[multiprocessing.parent_process()], daemon=True).start()
+    with suppress(PpalError, KeyboardInterrupt), warnings.catch_warnings(action="ignore"):  # the first rank speaks
+        job(progress=Progress())

@@ -16,6 +16,12 @@ from ppal.arrays import spans
 from ppal.datasets import Dataset, Images
 
 
+def no_labels(classes: tuple[str, ...], task: str) -> Dataset:
+    none = np.zeros(0, np.int64)
+    images = Images([], [], none.reshape(0, 2), none)
+    return Dataset(images, classes, none, none, np.zeros((0, 4)), none > 0, np.zeros(0), task)
+
+
 def to_entries(labels: Dataset) -> dict[str, Any]:
     images = labels.images
     if labels.masks is not None:

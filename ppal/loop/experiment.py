@@ -16,7 +16,7 @@ from ppal.errors import PpalError, unknown
 from ppal.files import write_bytes
 from ppal.learners import ranks, tasks
 from ppal.learners.engine.checkpoints import checksum
-from ppal.learners.engine.configs import flatten, read_config
+from ppal.learners.engine.configs import flatten, read_config, with_options
 from ppal.loop.budget import Budget
 from ppal.loop.equipment import check_amounts, choose_strategy, create_learners, trial_sample
 from ppal.loop.folder import CONFIG_FILE, claim, locked
@@ -144,8 +144,7 @@ def run(
 
 def _settings(section: Mapping[str, Any], options: Mapping[str, Any]) -> Settings:
     """The settings before the task's recipe adds its own: enough to find the data."""
-    config = Config({"al": dict(section)})
-    config.merge_from_dict({key: value for key, value in options.items() if key.startswith("al.")})
+    config = with_options(Config({"al": dict(section)}), {k: v for k, v in options.items() if k.startswith("al.")})
     if not config.al.get("data"):
         raise PpalError("no data set: pass --data, or set al.data in the config")
     return Settings.parse("al", config.al)

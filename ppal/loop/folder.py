@@ -33,7 +33,7 @@ def locked(folder: Path) -> Iterator[None]:
         lock.execute("BEGIN EXCLUSIVE")
     except (OSError, sqlite3.Error) as error:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-            raise PpalError(f"{folder} is in use by another run; wait for it, or choose another --work-dir") from error
+            raise PpalError(f"{folder} is in use by another run; wait for it, or choose another folder") from error
         raise PpalError(f"cannot use {folder} as the work folder: {error}") from error
     with closing(lock):
         for scratch in [*folder.glob(f"{SCRATCH_PREFIX}*"), *folder.glob(f"round-*/**/{SCRATCH_PREFIX}*")]:

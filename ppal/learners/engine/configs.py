@@ -63,13 +63,18 @@ def on_top_of(recipe: Config, own: Config) -> Config:
     return recipe
 
 
+def with_options(config: Config, options: Mapping[str, Any]) -> Config:
+    with explained("cannot apply the options"):
+        config.merge_from_dict(dict(options))
+    return config
+
+
 def finish(config: Config, options: Mapping[str, Any]) -> Config:
     """Apply the overrides, import the user's modules, and check that the config can train.
 
     A task's package calls this, so its repairs are in place before a user's module imports its libraries.
     """
-    with explained("cannot apply the options"):
-        config.merge_from_dict(dict(options))
+    with_options(config, options)
     for module in custom_imports(config)["imports"]:
         with explained(f"cannot import {module}, named in custom_imports"):
             __import__(module)

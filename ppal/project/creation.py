@@ -1,0 +1,119 @@
+"""`ppal project init`: everything is checked before the folder is made."""
+
+import shutil
+import uuid
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+
+from ppal.errors import PpalError, unknown
+from ppal.files import atomic, write_bytes
+from ppal.learners import ranks, tasks
+from ppal.learners.engine.configs import custom_imports, locate, read_config, type_name
+from ppal.loop.entries import no_labels, to_entries
+from ppal.loop.equipment import create_learners
+from ppal.loop.folder import CONFIG_FILE
+from ppal.loop.known import only_classes
+from ppal.loop.pools import check_initial
+from ppal.loop.settings import Settings
+from ppal.progress import Progress
+from ppal.project.folder import CHECKPOINT_FILE, PROJECT_FILE, Description, Project
+from ppal.project.inputs import checkpoint_classes, earlier_labels, parse_classes, require_common_classes, sample_for
+from ppal.project.ledger import Verdict
+from ppal.project.picking import strategy_for_people
+from ppal.project.survey import look_at, report_unreadable
+
+_TASKS = ("detection", "classification")
+_UNFINISHED = ".initialising"
+
+
+def create(
+    folder: Path,
+    images: Path,
+    *,
+    classes: str | None = None,
+    task: str | None = None,
+    config: str | None = None,
+    detector: str | None = None,
+    checkpoint: Path | None = None,
+    labelled: Path | None = None,
+    holdout: float = 0.2,
+    options: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> Project:
+    """Make a project in a new or empty folder. The classes come from `classes`, the checkpoint and the labels."""
+    folder, root = folder.expanduser().resolve(), images.expanduser().resolve()
+    options, progress = options or {}, progress or Progress()
+    _require_free(folder)
+    if not 0 <= holdout < 1:
+        raise PpalError(f"--holdout is the share of the labels to hold out, from 0 to below 1, not {holdout}")
+    scan = look_at(root, folder, {})
+    if not scan.images:
+        raise PpalError(f"{images} holds no readable images")
+    own = read_config(config) if config else Config()
+    labels = earlier_labels(labelled, root, progress) if labelled else None
+    classifies = type_name(own.get("model", {})) == "TimmClassifier" or {"model.backbone", "model.frozen"} & {*options}
+    task = task or (labels.task if labels else _TASKS[bool(classifies)])
+    if task not in _TASKS:
+        raise unknown("task", task, _TASKS)
+    if labels and labels.task != task:
+        raise PpalError(f"{labelled} is for {labels.task}, and the project for {task}")
+
+    cfg, given = tasks.compose(task, own, detector, options), parse_classes(classes)
+    settings, strategy = strategy_for_people(Settings.parse("al", cfg.get("al", {})), task)
+    check_initial(settings)
+    checkpoint = checkpoint or settings.checkpoint
+    trained = checkpoint_classes(task, cfg, checkpoint, given) if checkpoint else ()
+    names = tuple(dict.fromkeys([*trained, *given, *(labels.classes if labels else ())]))
+    if not names:
+        raise PpalError("name the classes with --classes, or give a --checkpoint or --labelled data that has them")
+    if labels and trained:
+        require_common_classes(labels, (*trained, *given))
+    tasks.set_classes(task, cfg, trained or names)
+    sample = sample_for(only_classes(labels or no_labels(names, task), trained or names), scan.images)
+    with ranks.join() as team:
+        learner, _ = create_learners(cfg, {}, settings, strategy, sample, team, progress)
+    if checkpoint:
+        learner.load(checkpoint)
+
+    report_unreadable(scan, progress)
+    facts = {"id": uuid.uuid4().hex, "task": task, "holdout": holdout, "checkpoint_classes": list(trained) or None}
+    project = Project(folder, Description(images="", images_from_project="", landmark="", **facts))  # type: ignore[arg-type]
+    write_bytes(folder / _UNFINISHED, b"")
+    project.ledger.path.unlink(missing_ok=True)  # from an earlier try that was killed
+    project.ledger.record_setup({"classes": names})
+    project.ledger.update_headers({}, scan.headers)
+    if labels:
+        verdicts = {name: Verdict("labelled", entry) for name, entry in to_entries(labels).items()}
+        project.ledger.record_answers(verdicts, labels.images, None if checkpoint else holdout)
+    _keep_recipe(folder, cfg, [name for name in (config, detector) if name], checkpoint)
+    project.link(root, scan.images.names[0])
+    (folder / _UNFINISHED).unlink()
+    return project
+
+
+def _require_free(folder: Path) -> None:
+    if (folder / PROJECT_FILE).exists():
+        raise PpalError(f"{folder} is a project already")
+    names = CONFIG_FILE, CHECKPOINT_FILE, "ledger.sqlite", "results.json", "batches", "round-0"
+    taken = [name for name in names if (folder / name).exists()]
+    if taken and not (folder / _UNFINISHED).exists():
+        raise PpalError(f"{folder} holds {taken[0]}, which a project would overwrite; choose another folder")
+
+
+def _keep_recipe(folder: Path, cfg: Config, sources: list[str], checkpoint: Path | None) -> None:
+    """Copy in all that training needs: the config, the user's modules that lie beside it, and the checkpoint."""
+    cfg.get("al", {}).pop("checkpoint", None)
+    write_bytes(folder / CONFIG_FILE, cfg.pretty_text.encode())
+    files = {folder / CHECKPOINT_FILE: checkpoint.expanduser()} if checkpoint else {}
+    homes = {Path.cwd(), *(locate(source).resolve().parent for source in sources)} - {folder}
+    for name in custom_imports(cfg)["imports"]:
+        file = Path(import_module(name).__file__ or "").resolve()
+        if file.parent in homes and not (folder / file.name).exists():
+            files[folder / file.name] = file
+    for target, source in files.items():
+        with atomic(target) as scratch:
+            shutil.copyfile(source, scratch)

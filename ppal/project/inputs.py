@@ -1,0 +1,80 @@
+"""What a user brings to `ppal select` or to a new project: classes, a checkpoint, and labels from before."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from mmengine.config import Config
+
+from ppal import datasets
+from ppal.datasets import Dataset, Images
+from ppal.datasets.records import read_lines
+from ppal.errors import PpalError, some
+from ppal.learners import tasks
+from ppal.learners.engine.checkpoints import read_checkpoint, stated_classes
+from ppal.learners.pretrained.pixels import decoded
+from ppal.loop.entries import from_entries, no_labels
+from ppal.loop.equipment import trial_sample
+from ppal.progress import Progress
+
+
+def parse_classes(text: str | None) -> tuple[str, ...]:
+    """`cat,dog`, or a text file with a name on each line."""
+    if text is None:
+        return ()
+    is_file = text.lower().endswith((".txt", ".names"))
+    written = [line for _, line in read_lines(Path(text).expanduser())] if is_file else text.split(",")
+    names = [datasets.tidy(name) for name in written if name.strip()]
+    if not names or len(set(names)) < len(names):
+        raise PpalError(f"--classes must name each class once, not {text!r}")
+    return tuple(names)
+
+
+def checkpoint_classes(task: str, config: Config, checkpoint: Path, given: tuple[str, ...]) -> tuple[str, ...]:
+    """The names of a checkpoint's classes: the first list that is as long as its head is wide.
+
+    A config that was cut down from a stock one often keeps the stock data set's names, and its checkpoints carry them.
+    """
+    count, configured = tasks.stated_classes(task, config)
+    own = stated_classes(read_checkpoint(checkpoint))
+    lists = [names for names in (own, given, *configured) if names]
+    fitting = [names for names in lists if len(names) == count] or [own or given]
+    if own and len(own) != count and count in map(len, configured) and fitting[0] != given:
+        fitting = [own]  # the config is still the stock one, and the checkpoint was trained with other classes
+    if not fitting[0] or (count and len(fitting[0]) != count and count not in map(len, configured)):
+        raise PpalError(f"neither {checkpoint} nor the config names the model's {count} classes; pass --classes")
+    return fitting[0]
+
+
+def earlier_labels(path: Path, root: Path, progress: Progress) -> Dataset:
+    """A labelled data set, all splits together, with each image named by its path from the image folder."""
+    labels, problems = datasets.load_all(path)
+    if fatal := [problem for problem in problems if problem.fatal]:
+        raise PpalError(f"{fatal[0]} (`ppal data check` lists all {len(fatal)} faults)")
+    if problems:
+        progress.note(f"{len(problems)} notes on the labelled data (`ppal data check` lists them): {problems[0]}")
+    if labels.task == "segmentation" or labels.images.pixels is not None:
+        raise PpalError(f"{path}: --labelled takes boxes or classes of image files")
+    folders = {folder: os.path.realpath(folder) for folder in {str(Path(file).parent) for file in labels.images.paths}}
+    files = [Path(folders[str(Path(file).parent)], Path(file).name) for file in labels.images.paths]
+    names = [Path(os.path.relpath(file, root)).as_posix() for file in files]
+    return replace(labels, images=replace(labels.images, names=names, paths=list(map(str, files))))
+
+
+def require_common_classes(labels: Dataset, classes: Sequence[str]) -> None:
+    if len(labels.labels) and not set(labels.classes) & set(classes):
+        raise PpalError(f"the labelled data's classes ({some(labels.classes)}) are not the model's ({some(classes)})")
+
+
+def sample_for(labels: Dataset, pool: Images) -> Dataset:
+    """Images to try a config on: labelled ones, or else one of the pool that is said to be all of the first class."""
+    if len(labels.labels):
+        return trial_sample(labels)
+    row = next((row for row in range(len(pool)) if decoded(pool, row) is not None), None)
+    if row is None:
+        raise PpalError("there is no image that can be decoded")
+    width, height = pool.sizes[row].tolist()
+    entry = [[labels.classes[0], 0, 0, width, height, False, width * height]]
+    return from_entries(pool.take(np.array([row])), [entry], no_labels(labels.classes, labels.task))

@@ -1,0 +1,92 @@
+"""Picking from predictions that any detector has saved."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ppal.datasets import Dataset, Images
+from ppal.errors import PpalError, some
+from ppal.labeling import read_results
+from ppal.learners.pretrained import Embedder
+from ppal.loop.queries import Query, as_predictions
+from ppal.loop.views import Extended, aligned, on_images, rows_of, with_pretrained
+from ppal.predictions import Pool, Predictions, Shards
+from ppal.progress import Progress
+from ppal.strategies import Context, Strategy
+from ppal.strategies.ccms import confident
+
+
+def read_saved(path: Path, images: Images, index: Path | None, given: tuple[str, ...]) -> tuple[Pool, tuple[str, ...]]:
+    """Predictions of some of `images`, and their classes, from COCO results or from shards."""
+    if not (path.is_dir() or path.suffix == ".safetensors"):
+        table, classes = read_results(path, images, index, given or None)
+        return table, tuple(classes)
+    files = sorted(path.rglob("[!.]*.safetensors")) if path.is_dir() else [path]
+    if not files:
+        raise PpalError(f"{path} holds no shards")
+    pool = Shards(files)
+    if len(set(pool.image_ids)) < len(pool):
+        raise PpalError(f"{path} holds several tables of the same images; name one's folder, such as pool/selector")
+    if (rows_of(pool, images.names) < 0).all():
+        raise PpalError(
+            f"{path} names other images ({some(pool.image_ids, 2)}) than the folder ({some(images.names, 2)})"
+        )
+    count = next(pool.shards()).num_classes
+    if given and len(given) != count:
+        raise PpalError(f"--classes names {len(given)} classes, and the shards have {count}")
+    return pool, given or tuple(map(str, range(count)))
+
+
+def saved_query(
+    saved: Pool,
+    free: Images,
+    labels: Dataset,
+    strategy: Strategy,
+    embedder: Embedder,
+    context: Context,
+    progress: Progress,
+) -> Query:
+    """Where the predictions have no features, crops of the boxes stand in, for the candidates alone.
+
+    Labelled images that the predictions do not cover take part through the crops of their true boxes.
+    """
+    covered = rows_of(saved, free.names) >= 0
+    if not covered.all():
+        progress.note(f"Passed over, since they have no predictions: {some(free.take(np.flatnonzero(~covered)).names)}")
+    free, everything = free.take(np.flatnonzero(covered)), Images.concat([free, labels.images])
+    seen, truth = aligned(saved, labels)
+    predicted = bool(len(seen.labels)) and len(truth) == len(labels)
+    difficulty = _difficulty(seen, truth, labels) if len(labels.labels) else None
+    seen = seen if predicted else as_predictions(labels)
+    own_features = "features" in next(saved.shards()) and (predicted or not len(labels))
+
+    def add_crops(table: Predictions) -> None:
+        sure = confident(table)  # the others take no part, and may be most of the boxes
+        vectors = embedder.crops(everything, table.where(sure))
+        table.instance_columns["features"] = features = np.zeros((len(sure), vectors.shape[1]), np.float32)
+        features[sure] = vectors
+
+    pools: list[Pool] = []
+    known: Pool = seen
+    for stage in strategy.stages.values():
+        pools.append(saved)
+        if {"features", "embedding"} & set(stage.needs.columns) and not own_features:
+            pools[-1] = Extended(saved, add_crops)
+            known = Extended(seen, add_crops) if stage.needs.labelled else known
+        if "pretrained" in stage.needs.columns:
+            embeddings = embedder.images(everything)
+            pools[-1], known = with_pretrained(pools[-1], embeddings), with_pretrained(known, embeddings)
+    labelled = on_images(known, labels.images.names) if len(labels) else None
+    context = replace(context, class_difficulty=difficulty, labelled=labelled, truth=as_predictions(labels))
+    return Query(strategy, pools, context, free, progress)
+
+
+def _difficulty(seen: Predictions, truth: Dataset, labels: Dataset) -> np.ndarray:
+    """From the predictions on labelled images; where there are none, rare classes count as hard."""
+    if len(seen.labels) and "boxes" in seen:
+        from ppal.learners.detection.difficulty import matched_difficulty
+
+        return matched_difficulty(seen, truth)
+    boxes = np.bincount(labels.labels, minlength=len(labels.classes))
+    return 1 - boxes / boxes.max()

@@ -1,0 +1,57 @@
+"""Where a project stands, and whether more labelling still pays."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from ppal.project.folder import Project
+from ppal.project.survey import Survey
+
+WORTHWHILE_GAIN = 0.01
+STATES = ("pool", "pending", "labelled", "empty", "unknown", "skipped", "unreadable", "copies", "missing")
+
+
+def status(project: Project) -> dict[str, Any]:
+    """What `ppal project status --json` prints. It writes nothing, so it may run beside another command."""
+    ledger = project.ledger
+    survey = Survey.take(ledger, project.root, remember=False)
+    train, held = survey.labels(ledger, project.description.task)
+    states = Counter(one.state for one in survey.standings.values())
+    free = sum(name not in survey.standings for name in survey.scan.images.names)
+    states.update(pool=len(survey.pool), copies=free - len(survey.pool), unreadable=len(survey.scan.unreadable))
+    states.update(missing=sum(name not in survey.scan.unreadable for name in survey.missing))
+    boxes = np.bincount(np.concatenate([train.labels, held.labels]), minlength=len(train.classes))
+    batches: dict[str | None, Counter[str]] = {name: Counter() for name in ledger.batches()}
+    for one in survey.standings.values():
+        batches.get(one.batch, Counter())[one.state] += 1
+    rounds = ledger.results()["rounds"]
+    gain = ledger.gain(len(rounds) - 1)
+    undecodable = {name: "cannot be decoded" for name, one in survey.standings.items() if one.state == "unreadable"}
+    return {
+        "task": project.description.task,
+        "images": {state: states[state] for state in STATES},
+        "held_out": len(held),
+        "untrained": ledger.untrained(len(rounds)),
+        "classes": dict(zip(train.classes, boxes.tolist(), strict=True)),
+        "batches": batches,
+        "unreadable": survey.scan.unreadable | undecodable,
+        "rounds": [{key: one[key] for key in ("images", "boxes", "metrics")} for one in rounds],
+        "gain": gain,
+        "advice": advice(gain),
+    }
+
+
+def advice(gain: dict[str, Any] | None) -> str:
+    """A sentence on the last round's gain over the one before, both scored on the same held-out images."""
+    if not gain:
+        return "It takes two trainings on the same classes, and five held-out images, to tell whether labelling pays."
+    change, margin = gain["after"] - gain["before"], gain["margin"]
+    figures = (
+        f"the last labels moved {gain['metric']} by {change:+.3f} ± {margin:.3f} on {gain['images']:,} held-out images"
+    )
+    if change > margin:
+        return f"Labelling still pays: {figures}."
+    if change + margin < WORTHWHILE_GAIN and gain["after"] > 0:
+        return f"Labelling has stopped paying, at this size of batch: {figures}."
+    return f"Too few images are held out to tell whether labelling still pays: {figures}."

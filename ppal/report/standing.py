@@ -1,0 +1,32 @@
+"""A project's status for the terminal."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from ppal.errors import some
+
+
+def standing_tables(status: Mapping[str, Any]) -> Iterator[RenderableType]:
+    def counted(counts: Mapping[str, int]) -> str:
+        return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+
+    yield Text(f"Images: {counted(status['images'])}")
+    yield Text(f"Labels: {status['held_out']:,} images held out, {status['untrained']:,} not yet trained on")
+    yield Text(f"Classes: {', '.join(f'{name} {count:,}' for name, count in status['classes'].items())}")
+    if status["unreadable"]:
+        yield Text(f"Unreadable: {some(status['unreadable'])}")
+    for name, states in status["batches"].items():
+        yield Text(f"{name}: {counted(states) or 'released'}")
+    if rounds := status["rounds"]:
+        metrics = list(rounds[-1]["metrics"])[:2]
+        table = Table("round", "images", "boxes", *(f"held-out {name}" for name in metrics), box=box.SIMPLE_HEAD)
+        for number, one in enumerate(rounds):
+            scores = (f"{one['metrics'][name]:.3f}" if name in one["metrics"] else "-" for name in metrics)
+            table.add_row(str(number), f"{one['images']:,}", f"{one['boxes']:,}", *scores)
+        yield table
+    yield Text(status["advice"])
