@@ -14,6 +14,8 @@ from ppal.cli import main
 ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "tiny.py"
 TINY_CLASSIFIER = ROOT / "tests" / "tiny_classifier.py"
+TINY_SEGMENTER = ROOT / "tests" / "tiny_segmenter.py"
+TINY_EMBEDDER = ["al.embedder=test_resnet", "al.embedder_options.pretrained=False", "al.embedder_options.size=32"]
 
 
 def ppal_cli(*arguments):

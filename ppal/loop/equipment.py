@@ -44,9 +44,9 @@ def require_columns(strategy: Strategy, columns: Set[str], supplier: str) -> Non
 
 
 def check_amounts(settings: Settings, strategy: Strategy, budget: Budget, unlabelled: int, task: str) -> None:
+    if task == "segmentation" and (budget.in_boxes or str(settings.initial).lower().endswith(("box", "boxes"))):
+        raise PpalError("segmentation has no boxes to count; give amounts in images")
     if budget.in_boxes:
-        if task == "segmentation":
-            raise PpalError("segmentation has no boxes to count; give amounts in images")
         return
     strategy.check_size(min(unlabelled, settings.subset or unlabelled), budget.amount)
     if settings.subset and settings.subset < budget.amount:
@@ -62,7 +62,7 @@ def create_learners(
     ranks: Ranks,
     progress: Progress,
 ) -> tuple[Learner, Learner | None]:
-    """The learner that is evaluated, and for an open-set add-on another, with one more class, that makes the queries."""
+    """The learner that is evaluated, and for an open-set add-on another, with one more class, for the queries."""
     plain = {name: arguments for name, arguments in settings.addons.items() if name not in addons.OPEN_SET}
     own = settings.model_copy(update={"addons": plain})
     learner, querier = tasks.create_learner(config, options, own, sample, ranks, progress), None

@@ -49,7 +49,7 @@ def stood(root: Path, standings: Mapping[str, Standing]) -> Images:
 
 @dataclass(frozen=True)
 class Survey:
-    """`standings` has the images whose file is as it was. The others are `missing`, or `changed` and in the pool again."""
+    """`standings` has the images whose file is as it was. The others are `missing`, or `changed` and in the pool."""
 
     root: Path
     scan: Scan
