@@ -9,6 +9,7 @@ from typing import Any
 
 from mmengine.config import Config
 
+from ppal.datasets import IGNORE_MARK
 from ppal.errors import PpalError, unknown
 from ppal.files import atomic, write_bytes
 from ppal.learners import ranks, tasks
@@ -90,6 +91,8 @@ def create(
         verdicts = {name: Verdict("labelled", entry) for name, entry in to_entries(labels).items()}
         project.ledger.record_answers(verdicts, labels.images, None if checkpoint else holdout)
     _keep_recipe(folder, cfg, [name for name in (config, detector) if name], checkpoint)
+    if folder.is_relative_to(root):
+        write_bytes(folder / IGNORE_MARK, b"")  # its pictures are no raw images
     project.link(root, scan.images.names[0])
     (folder / _UNFINISHED).unlink()
     return project

@@ -43,7 +43,7 @@ def export(project: Project, out: Path, progress: Progress | None = None) -> lis
                 write_bytes(files[-2], config.pretty_text.encode())
                 write_bytes(files[-1], model.read_bytes())
             if waiting := ledger.untrained(len(finished)):
-                progress.note(f"The model has not seen the last {waiting:,} labels; `ppal project train` trains anew.")
+                progress.note(f"The model has not seen the last {waiting:,} labels; see `ppal project train`.")
     return files
 
 

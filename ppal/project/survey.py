@@ -17,22 +17,19 @@ from ppal.project.ledger import ProjectLedger, Standing
 
 
 def look_at(root: Path, own: Path, known: Mapping[str, Header]) -> Scan:
-    """The images under `root`, less the pictures that ppal itself has written to the folder `own`."""
+    """The images under `root`. ppal's own folder may lie within it, and is marked to be left out."""
     if root == own:
         raise PpalError(f"{own} is the image folder itself; choose another for ppal's files")
-    if not root.is_dir():
-        raise PpalError(f"{root}: no such folder of images")
     scan = datasets.scan(root, known)
-    if own.is_relative_to(root):
-        prefix = f"{own.relative_to(root).as_posix()}/"
-        images = scan.images.take(np.flatnonzero([not name.startswith(prefix) for name in scan.images.names]))
-        scan = Scan(images, {name: scan.headers[name] for name in images.names}, scan.unreadable)
+    if own.is_relative_to(root) and any(path.startswith(f"{own}{os.sep}") for path in scan.images.paths):
+        raise PpalError(f"{own} holds some of the images; choose another folder for ppal's files")
     return scan
 
 
 def report_unreadable(scan: Scan, progress: Progress) -> None:
     if scan.unreadable:
-        progress.note(f"Passed over {len(scan.unreadable):,} unreadable files: {some(scan.unreadable.values(), 3)}")
+        reasons = (f"{name} ({reason})" for name, reason in scan.unreadable.items())
+        progress.note(f"Passed over {len(scan.unreadable):,} files: {some(reasons)}")
 
 
 def without_copies(pool: Images, paid_for: Images) -> Images:

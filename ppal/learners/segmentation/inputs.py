@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from ppal.arrays import Array
-from ppal.datasets import Dataset, Images
+from ppal.datasets import IGNORED, Dataset, Images
 from ppal.errors import PpalError
 from ppal.learners.segmentation.recipes import ModelSection
 
-IGNORED = 255
 _GREY = 115  # close to the mean that the model subtracts
 
 

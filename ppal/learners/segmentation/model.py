@@ -10,9 +10,9 @@ from mmengine.model import BaseModel
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, interpolate
 
+from ppal.datasets import IGNORED
 from ppal.learners import addons
 from ppal.learners.addons import Pass
-from ppal.learners.segmentation.inputs import IGNORED
 from ppal.learners.segmentation.recipes import ModelSection
 
 

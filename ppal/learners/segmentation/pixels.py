@@ -5,9 +5,8 @@ import torch
 from torch import Tensor
 
 from ppal.arrays import spans
-from ppal.datasets import Dataset
+from ppal.datasets import IGNORED, Dataset
 from ppal.learners.protocol import Evaluation
-from ppal.learners.segmentation.inputs import IGNORED
 from ppal.predictions import Predictions
 
 METRICS = ("mIoU", "pixel_accuracy")
