@@ -114,7 +114,7 @@ def run(
             stack.enter_context(locked(folder))
             claim(ledger, setup, defaults)
             if settings.known is not None:
-                ledger.record_setup({"known_images": len(hidden)})
+                ledger.record_setup({"open_set": {"known_images": len(hidden)}})
             for key in {"data", "val_data"} & {key for key, value in cfg.al.items() if value}:
                 cfg.al[key] = os.path.abspath(Path(cfg.al[key]).expanduser())  # noqa: PTH100  (links stay as they are)
             write_bytes(folder / CONFIG_FILE, cfg.pretty_text.encode())

@@ -51,6 +51,8 @@ def claim(ledger: Ledger, setup: Mapping[str, Mapping[str, Any]], defaults: Mapp
     if not stored:
         ledger.record_setup(setup)
         return
+    if "config" not in stored:
+        raise PpalError(f"{ledger.path.parent} holds a project; choose another --work-dir")
     differences = []
     for section, new in setup.items():
         old = stored[section]

@@ -150,9 +150,9 @@ class Ledger:
                 )
             initial = [image for image, _ in picks(0)]
             unknown = {image for (image,) in db.execute("SELECT image FROM labels WHERE boxes = 'null'")}
-            known_images = db.execute("SELECT value FROM setup WHERE name = 'known_images'").fetchone()
-        if unknown or known_images:
-            _add_open_set_figures(rounds, unknown, len(initial), known_images and int(known_images[0]))
+            protocol = db.execute("SELECT value FROM setup WHERE name = 'open_set'").fetchone()
+        if unknown or protocol:
+            _add_open_set_figures(rounds, unknown, len(initial), protocol and json.loads(protocol[0])["known_images"])
         return {"version": RESULTS_VERSION, "initial": initial, "rounds": rounds}
 
     def publish(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Picking from predictions that any detector has saved."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,11 +18,12 @@ from ppal.strategies import Context, Strategy
 from ppal.strategies.ccms import confident
 
 
-def read_saved(path: Path, images: Images, index: Path | None, given: tuple[str, ...]) -> tuple[Pool, tuple[str, ...]]:
+def read_saved(
+    path: Path, images: Images, unreadable: Collection[str], index: Path | None, given: tuple[str, ...]
+) -> tuple[Pool, tuple[str, ...]]:
     """Predictions of some of `images`, and their classes, from COCO results or from shards."""
     if not (path.is_dir() or path.suffix == ".safetensors"):
-        table, classes = read_results(path, images, index, given or None)
-        return table, tuple(classes)
+        return read_results(path, images, index, given or None, unreadable)
     files = sorted(path.rglob("[!.]*.safetensors")) if path.is_dir() else [path]
     if not files:
         raise PpalError(f"{path} holds no shards")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from mmengine.config import Config
 
-from ppal.datasets import Dataset, Images
+from ppal.datasets import Dataset, Images, Scan
 from ppal.errors import PpalError, explained, some
 from ppal.files import write_bytes
 from ppal.labeling import Batch, read_manifest, write_batch
@@ -65,7 +65,7 @@ class Order:
 class _Job:
     order: Order
     root: Path
-    found: Images  # all of the folder
+    found: Scan  # all of the folder
     free: Images
     labels: Dataset | None
     settings: Settings
@@ -131,7 +131,7 @@ def _is_done(out: Path, asked: dict[str, str]) -> bool:
     return True
 
 
-def _images(order: Order, root: Path, out: Path, progress: Progress) -> tuple[Images, Images, Dataset | None]:
+def _images(order: Order, root: Path, out: Path, progress: Progress) -> tuple[Scan, Images, Dataset | None]:
     scan = look_at(root, out, {})
     report_unreadable(scan, progress)
     labels = earlier_labels(order.labelled, root, progress) if order.labelled else None
@@ -141,7 +141,7 @@ def _images(order: Order, root: Path, out: Path, progress: Progress) -> tuple[Im
     if not free:
         raise PpalError(f"{order.images} holds no readable images" + " that are not labelled" * bool(scan.images))
     progress.note(f"{len(free):,} images to pick from" + (f", and {len(labels):,} labelled" if labels else ""))
-    return scan.images, free, labels
+    return scan, free, labels
 
 
 def _by_model(job: _Job, config: Config, out: Path, stack: ExitStack) -> tuple[Picked, tuple[str, ...]]:
@@ -164,12 +164,12 @@ def _by_model(job: _Job, config: Config, out: Path, stack: ExitStack) -> tuple[P
 
 def _by_saved(job: _Job, out: Path, stack: ExitStack) -> tuple[Picked, tuple[str, ...]]:
     def pick() -> tuple[Picked, tuple[str, ...]]:
-        order, images, known = job.order, job.found, set(job.found.names)
+        order, images, known = job.order, job.found.images, job.found.headers
         if job.labels:
             outside = np.flatnonzero([name not in known for name in job.labels.images.names])
             images = Images.concat([images, job.labels.images.take(outside)])
         source = Path(order.predictions or "").expanduser()
-        saved, classes = read_saved(source, images, order.index, parse_classes(order.classes))
+        saved, classes = read_saved(source, images, job.found.unreadable, order.index, parse_classes(order.classes))
         labels, alone = job.labels_of(classes), Ranks(device=job.team.device)
         stack.enter_context(locked(out / _WORK))
         embedder = Embedder(job.settings, job.settings.cache(out / _WORK), alone, job.progress)
