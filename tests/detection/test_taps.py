@@ -16,6 +16,8 @@ from mmdet.structures import DetDataSample
 from mmdet.utils import register_all_modules
 from mmengine.structures import InstanceData
 
+from ppal.learners.detection import transfers
+from ppal.learners.detection.shortlist import can_shortlist, shortlist
 from ppal.learners.detection.taps import choose_box_tap, choose_positive_tap
 from ppal.learners.detection.taps.boxes import GeneralBoxTap
 from ppal.learners.engine.configs import nodes, read_config
@@ -267,7 +269,7 @@ def test_overlaps_count_the_boxes_that_stock_gives_without_nms(detector, monkeyp
     monkeypatch.setitem(tap.head_config(), "nms_pre", 200)
     with tap:
         assert "overlaps" not in predict(model, batch)[0]
-        tap.count_overlaps = True
+        tap.columns = {"overlaps"}
         counted, everything = tap.post_process_again(None), tap.post_process_again(1.0, max_per_img=10**6)
     for boxes, candidates in zip(counted, everything, strict=True):
         ious = box_iou(boxes.bboxes, candidates.bboxes)
@@ -284,3 +286,44 @@ def test_no_detections_give_empty_columns(detector, monkeypatch):
         assert [(len(boxes), boxes.features.shape) for boxes in predict(model, batch)] == [
             (0, (0, tap.feature_width))
         ] * 3
+
+
+def test_a_shortlist_changes_no_column(detector):
+    name, model, batch = detector
+    head, tap = model.rpn_head if name == "faster-rcnn" else model.bbox_head, box_tap(model, batch)
+    tap.columns = {"probs", "features", "overlaps"}
+    limits = [{}, dict(nms_pre=30, max_per_img=10), dict(score_thr=0.6), dict(score_thr=1.0)]
+
+    def columns():
+        with tap, torch.no_grad():
+            predict(model, batch)
+            return [dict(sorted(boxes.items())) for some in limits for boxes in tap.post_process_again(None, **some)]
+
+    stock = columns()
+    assert can_shortlist(head)
+    shortlist(head)
+    try:
+        short = columns()
+    finally:
+        del head.predict_by_feat
+    torch.testing.assert_close(short, stock)
+
+
+def test_losses_on_the_host_and_their_gradients_are_stock(detector, monkeypatch):
+    name, model, batch = detector
+    if name == "faster-rcnn":
+        pytest.skip("has no dense head")
+    stock = model.data_preprocessor(deepcopy(batch), training=True)
+    with torch.no_grad():
+        maps = [level.requires_grad_() for level in model.extract_feat(stock["inputs"])]
+    heads, preprocessor = [deepcopy(model.bbox_head).train() for _ in range(2)], deepcopy(model.data_preprocessor)
+    monkeypatch.setattr(transfers, "HOST_LOSS_VALUES", 0 if name == "retinanet" else 10**9)
+    assert transfers.upload_without_waiting(preprocessor, labels_too=False)
+    transfers.small_losses_on_host(heads[0])
+    ours = preprocessor(deepcopy(batch), training=True)
+    assert torch.equal(ours["inputs"], stock["inputs"])
+    totals = [
+        model.parse_losses(head.loss(maps, data["data_samples"]))[0]
+        for head, data in zip(heads, [ours, stock], strict=True)
+    ]
+    torch.testing.assert_close(*[(total, torch.autograd.grad(total, maps)) for total in totals])

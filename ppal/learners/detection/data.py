@@ -5,7 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from mmcv.transforms import Compose
+from mmcv.transforms import Compose, LoadImageFromFile
 from mmdet.datasets import BaseDetDataset
 from mmdet.registry import DATASETS
 from mmengine.config import Config
@@ -13,6 +13,7 @@ from mmengine.config import Config
 from ppal.arrays import Ints, spans
 from ppal.datasets import Dataset, Images
 from ppal.errors import PpalError, explained
+from ppal.learners.detection.decoding import Remembered
 from ppal.learners.engine.configs import nodes, type_name
 
 
@@ -27,6 +28,9 @@ class LabelledImages(BaseDetDataset):
     def __init__(self, dataset: Dataset, pipeline: Sequence[Any]) -> None:
         self._dataset = dataset
         super().__init__(metainfo={"classes": dataset.classes}, pipeline=pipeline)
+        steps = self.pipeline.transforms
+        if steps and type(steps[0]) is LoadImageFromFile:
+            steps[0] = Remembered(steps[0])
 
     def load_data_list(self) -> list[dict[str, Any]]:
         data = self._dataset

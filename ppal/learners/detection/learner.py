@@ -25,8 +25,11 @@ from ppal.learners.detection.data import UnlabelledImages, training_set
 from ppal.learners.detection.difficulty import matched_difficulty
 from ppal.learners.detection.hooks import ClassDifficultyHook
 from ppal.learners.detection.recipes import without_flips
-from ppal.learners.detection.tables import batch_table
-from ppal.learners.detection.taps import BoxTap, choose_box_tap, choose_positive_tap
+from ppal.learners.detection.shortlist import can_shortlist, shortlist
+from ppal.learners.detection.tables import batch_table, tapped_columns
+from ppal.learners.detection.taps import BoxTap, DenseTap, choose_box_tap, choose_positive_tap
+from ppal.learners.detection.taps.boxes import DenseBoxTap
+from ppal.learners.detection.transfers import small_losses_on_host, upload_without_waiting
 from ppal.learners.engine.configs import type_name
 from ppal.learners.engine.learner import EngineLearner
 from ppal.learners.engine.precision import channels_last, in_bfloat16, in_float32
@@ -52,8 +55,8 @@ class DetectionLearner(EngineLearner):
         register_all_modules()
         with explained("the config does not give a working detector"):
             self._model = revert_sync_batchnorm(self._build_detector()).eval()
-            self._tap = self._choose_tap(sample.images)
-        self._host = addons.Host("detection", [level.shape[1] for level in self._tap.pyramid_maps])
+            self._tap, widths = self._choose_tap(sample.images)
+        self._host = addons.Host("detection", widths)
         attach_addons(self._model, addons.create(settings.addons, self._host))
         lacking = addons.COLUMNS - self._model.addons.columns
         lacking |= set() if self._tap.has_probs else {"probs", "overlaps"}
@@ -82,7 +85,7 @@ class DetectionLearner(EngineLearner):
         return UnlabelledImages(self._loading, chunks)
 
     def _predict_batch(self, names: list[str], batch: Any, requests: Mapping[str, Request]) -> dict[str, Predictions]:
-        self._tap.count_overlaps = any("overlaps" in request.columns for request in requests.values())
+        self._tap.columns = {column for request in requests.values() for column in tapped_columns(self._tap, request)}
         with self._tap:
             samples = self._model.test_step(batch)
             return {
@@ -91,22 +94,33 @@ class DetectionLearner(EngineLearner):
             }
 
     @torch.no_grad()
-    def _choose_tap(self, sample: Images) -> BoxTap:
+    def _choose_tap(self, sample: Images) -> tuple[BoxTap, list[int]]:
+        """The model's tap, and the widths of its pyramid."""
         batch = pseudo_collate([self._inputs([sample])[0, 0]])
         tap = choose_box_tap(self._model, lambda: self._model.test_step(deepcopy(batch)))
+        if isinstance(tap, DenseBoxTap) and can_shortlist(tap.head):
+            shortlist(tap.head)
+        upload_without_waiting(self._model.data_preprocessor)
         with tap:
             self._model.test_step(batch)
-        return tap
+            return tap, [level.shape[1] for level in tap.pyramid_maps]
 
     def _build(self, pretrained: bool = True) -> Any:
         model = self._build_detector()
         model.backbone.is_init = not pretrained  # `init_weights` passes over a module that is marked as done
         attach_addons(model, addons.create(self._settings.addons, self._host))
+        # Between ranks, stock losses average their counts over NCCL, which takes no tensor from the host.
+        alone_on_gpu = self._ranks.size == 1 and self._ranks.device != "cpu"
+        on_host = alone_on_gpu and not model.addons and isinstance(choose_positive_tap(model), DenseTap)
+        if upload_without_waiting(model.data_preprocessor, labels_too=not on_host) and on_host:
+            small_losses_on_host(model.bbox_head)
         return model
 
     def _build_detector(self) -> Any:
         device = self._ranks.device
         model = MODELS.build(deepcopy(self._config.model)).to(device)
+        if device == "cpu" and can_shortlist(getattr(model, "rpn_head", None)):
+            shortlist(model.rpn_head)
         if self._bfloat16:
             channels_last(model)
             model.extract_feat = in_bfloat16(model.extract_feat, device)

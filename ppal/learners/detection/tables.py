@@ -14,16 +14,20 @@ from ppal.learners.protocol import Request, Scoring
 from ppal.predictions import Predictions
 
 
+def tapped_columns(tap: BoxTap, request: Request) -> set[str]:
+    with_softmax = "softmax" in request.columns and tap.probs_kind != "sigmoid"
+    return {*request.columns, *["probs"] * with_softmax}
+
+
 def batch_table(
     names: list[str], samples: list[DetDataSample], tap: BoxTap, request: Request, scoring: Scoring, num_classes: int
 ) -> Predictions:
     """The requested columns of the batch that `tap` saw last."""
     found: list[InstanceData] = [sample.pred_instances for sample in samples]
-    wanted = set(request.columns)
-    if "softmax" in wanted and tap.probs_kind != "sigmoid":
-        wanted.add("probs")
+    wanted = tapped_columns(tap, request)
     own_nms = request.for_scorer and (scoring.nms_pre or scoring.nms_iou or scoring.max_per_img)
     if own_nms and (tap.has_probs or "features" not in wanted):  # the general tap has features for the final boxes only
+        tap.columns = wanted
         found = (
             tap.post_process_again(scoring.nms_iou, nms_pre=scoring.nms_pre, max_per_img=scoring.max_per_img) or found
         )
@@ -69,5 +73,5 @@ def pooled(maps: Tensor, samples: list[DetDataSample]) -> Tensor:
             shape = np.multiply(sample.ori_shape[:2], sample.scale_factor[::-1]).round()
         used = np.divide(shape, sample.batch_input_shape)
         height, width = np.ceil(used * one.shape[1:] - 1e-6).astype(int)
-        means.append(one[:, :height, :width].float().mean((1, 2)))
+        means.append(one[:, :height, :width].mean((1, 2), dtype=torch.float32))
     return torch.stack(means)

@@ -27,13 +27,14 @@ def mean_by_class(labels: Ints, difficulty: Floats, num_classes: int) -> Floats:
 class RunningDifficulty:
     """A moving average for each class. While a class is absent its value holds, and its next sample counts for more."""
 
-    def __init__(self, num_classes: int, momentum: float = 0.99, device: torch.device | str = "cpu") -> None:
+    def __init__(self, num_classes: int, momentum: float = 0.99) -> None:
         self._base = momentum
-        self.value = torch.ones(num_classes, dtype=torch.float64, device=device)
+        self.value = torch.ones(num_classes, dtype=torch.float64)
         self.momentum = torch.full_like(self.value, momentum)
 
     def update(self, labels: Tensor, difficulty: Tensor) -> None:
         """Take one step with this rank's positives. Every rank must call it, and all end with the same values."""
+        self.value, self.momentum = self.value.to(labels.device), self.momentum.to(labels.device)
         samples = torch.stack([difficulty, torch.ones_like(difficulty)]).double()
         totals = self.value.new_zeros(2, len(self.value)).index_add_(1, labels, samples)
         all_reduce(totals)
@@ -62,7 +63,7 @@ class DifficultyHook(Hook):
 
     def before_run(self, runner: Runner) -> None:
         if classes := self.num_classes(runner):
-            self.difficulty = RunningDifficulty(classes, self._momentum, next(runner.model.parameters()).device)
+            self.difficulty = RunningDifficulty(classes, self._momentum)
 
     def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         if self.difficulty:

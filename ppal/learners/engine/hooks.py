@@ -9,10 +9,10 @@ import torch
 from mmengine.dist import all_reduce
 from mmengine.hooks import Hook
 from mmengine.model import is_model_wrapper
-from mmengine.runner import EpochBasedTrainLoop, Runner, set_random_seed
+from mmengine.runner import EpochBasedTrainLoop, Runner
 
 from ppal.errors import PpalError
-from ppal.learners.engine.sampling import derive_seed
+from ppal.learners.engine.sampling import derive_seed, seed_host
 
 
 def bare_model(runner: Runner) -> Any:
@@ -26,7 +26,10 @@ class StepSeedHook(Hook):
     priority = "HIGHEST"
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
-        set_random_seed(derive_seed(runner.seed, runner.iter, runner.rank))
+        seed = derive_seed(runner.seed, runner.iter, runner.rank)
+        seed_host(seed)  # torch.manual_seed would record a traceback for each kind of device that is not in use
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed(seed)
 
 
 class FiniteLossHook(Hook):

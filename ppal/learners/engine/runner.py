@@ -22,6 +22,7 @@ from ppal.arrays import Ints
 from ppal.files import atomic
 from ppal.learners.engine.checkpoints import read_checkpoint
 from ppal.learners.engine.hooks import FiniteLossHook, ProgressHook, ResumePointHook, StepSeedHook, bare_model, diverged
+from ppal.learners.engine.optimizer import streamline
 from ppal.learners.engine.sampling import SeededDataset, SeededSampler
 from ppal.learners.protocol import MODEL_FILE, LearnerSettings
 from ppal.learners.ranks import Ranks
@@ -55,6 +56,12 @@ class RoundRunner(Runner):
         unused = self.cfg.get("find_unused_parameters", False)
         return MMDistributedDataParallel(module=model, broadcast_buffers=False, find_unused_parameters=unused)
 
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        built = super().build_optim_wrapper(optim_wrapper)
+        if built is not optim_wrapper:  # resuming passes the built one through again
+            streamline(built)
+        return built
+
     def build_logger(self, **arguments: Any) -> MMLogger:
         return quiet(super().build_logger(**arguments))
 
@@ -73,7 +80,7 @@ class RoundRunner(Runner):
 
     def save(self, path: Path, **options: Any) -> None:
         if self.ranks.leads:
-            if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+            if not torch.stack([parameter.isfinite().all() for parameter in self.model.parameters()]).all():
                 raise diverged("the weights hold NaN or infinity")
             with atomic(path) as scratch:
                 self.save_checkpoint(str(scratch.parent), scratch.name, **options)
@@ -103,7 +110,7 @@ def train(
     progress: Progress,
 ) -> None:
     """Train `model` by the config's schedule and write `folder/model.pth`. Any `resume.pth` there is taken up."""
-    config = deepcopy(config)
+    config = Config(deepcopy(dict(config.items())), format_python_code=False)  # formatting is slow, and done thrice
     schedule = config.train_cfg
     min_steps = schedule.get("max_iters", settings.min_epoch_steps)
     sampler = SeededSampler(groups, config.train_dataloader.batch_size, min_steps, seed, ranks)

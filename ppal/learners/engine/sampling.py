@@ -17,6 +17,12 @@ def derive_seed(*parts: int) -> int:
     return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1)[0])
 
 
+def seed_host(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+
+
 def share_of_batch(batch_size: int, ranks: Ranks) -> int:
     if batch_size % ranks.size:
         raise PpalError(
@@ -65,9 +71,7 @@ class SeededDataset:
 
     def __getitem__(self, item: tuple[int, int]) -> Any:
         index, seed = item
-        random.seed(seed)
-        np.random.seed(seed)
-        torch.default_generator.manual_seed(seed)
+        seed_host(seed)
         return self._dataset[index]
 
     def __getattr__(self, name: str) -> Any:

@@ -1,6 +1,6 @@
 """Inference taps. While one is attached, each image's `pred_instances` gains `features`, and `probs` if it can."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from copy import deepcopy
 from typing import Any
 
@@ -13,9 +13,12 @@ from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 from torch.nn.functional import grid_sample
+from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import box_iou, roi_align
 
+from ppal.learners.detection.shortlist import with_early_stop
 from ppal.learners.detection.taps.base import Tap
+from ppal.learners.detection.transfers import upload
 from ppal.predictions import ProbsKind
 
 
@@ -24,7 +27,7 @@ class BoxTap(Tap):
 
     probs_kind: ProbsKind = "sigmoid"
     has_probs = True
-    count_overlaps = False  # when set, an exact tap adds `overlaps`
+    columns: Set[str] = frozenset({"probs", "features"})  # those wanted. The exact taps can also count `overlaps`
     feature_width: int
     backbone_maps: tuple[Tensor, ...]
     pyramid_maps: tuple[Tensor, ...]
@@ -36,11 +39,18 @@ class BoxTap(Tap):
         self._replay: Callable[[Mapping[str, Any]], list[InstanceData]] | None = None
 
     def _attach(self) -> None:
+        self._undo.callback(self._forget)
         self._listen(self.model.backbone, lambda _, maps: setattr(self, "backbone_maps", maps))
         neck = getattr(self.model, "neck", None) or self.model.backbone
         self._listen(neck, lambda _, maps: setattr(self, "pyramid_maps", maps))
         if isinstance(self.head, BaseDenseHead | BBoxHead) and self.head_config() is not None:
             self._wrap(self.head, "predict_by_feat", self._on_post_process)
+
+    def _forget(self) -> None:
+        self.backbone_maps, self.pyramid_maps, self._replay = (), (), None
+
+    def _complete(self, found: list[InstanceData]) -> None:
+        """Add what is cheaper to get for a whole batch."""
 
     def head_config(self) -> Any:
         """The settings of the head's NMS, or None if it has none."""
@@ -51,7 +61,9 @@ class BoxTap(Tap):
     def _on_post_process(self, stock: Callable[..., Any], **arguments: Any) -> list[InstanceData]:
         def run(config: Mapping[str, Any] | None) -> list[InstanceData]:
             self._image = 0
-            return stock(**(arguments if config is None else {**arguments, self._config_argument: config}))
+            found = stock(**(arguments if config is None else {**arguments, self._config_argument: config}))
+            self._complete(found)
+            return found
 
         self._replay = run
         return run(None)
@@ -85,6 +97,7 @@ class DenseBoxTap(BoxTap):
     def __init__(self, model: nn.Module, head: Any) -> None:
         super().__init__(model, head)
         self.probs_kind = "sigmoid" if head.use_sigmoid_cls else "softmax+background"
+        self._classifiers: list[int | None] = []  # for each level, a place in `_convolutions`
 
     def _attach(self) -> None:
         super()._attach()
@@ -98,39 +111,49 @@ class DenseBoxTap(BoxTap):
         self._wrap(self.head, "_predict_by_feat_single", self._on_image)
         self._wrap(self.head, "_bbox_post_process", self._on_candidates)
 
+    def _forget(self) -> None:
+        super()._forget()
+        self._convolutions, self._maps, self._priors = [], [], []
+
     def _on_forward(self, _: Any, outputs: tuple[list[Tensor], ...]) -> None:
         """The classifier of a level is the convolution that gave its scores. Its input is the level's feature map."""
-        self._maps = [
-            next((x for x, y in self._convolutions if y is scores or torch.equal(y.float(), scores.float())), None)
-            for scores in outputs[0]
-        ]
+        if not self._classifiers:
+            later = iter(enumerate(self._convolutions))  # each level's search goes on from the last one's find
+            self._classifiers = [
+                next((at for at, (_, y) in later if y is scores or torch.equal(y.float(), scores.float())), None)
+                for scores in outputs[0]
+            ]
+        self._maps = [self._convolutions[at][0] for at in self._classifiers if at is not None]
+        if len(self._maps) < len(outputs[0]):
+            raise NotImplementedError("the scores are not the output of a convolution")
+        self._comparable = len({level.shape[1] for level in self._maps}) == 1  # SSD's levels are not
+        self.feature_width = self._maps[0].shape[1] if self._comparable else self.head.cls_out_channels
 
     def _on_image(self, stock: Callable[..., Any], **arguments: Any) -> InstanceData:
         self._priors = [priors.as_subclass(_Priors) for priors in arguments["mlvl_priors"]]
         boxes = stock(**{**arguments, "mlvl_priors": self._priors})
-        levels, rows, corners = (boxes.pop(name) for name in ("level", "row", "corners"))
-        centres = corners.unflatten(1, (2, 2)).mean(1)
-        if self.count_overlaps:
-            boxes.overlaps = _overlaps(corners, self._candidates)
-        maps = [level for level in self._maps if level is not None]
-        if len(maps) < len(self._maps):
-            raise NotImplementedError("the scores are not the output of a convolution")
-        same_width = len({level.shape[1] for level in maps}) == 1
-        logits = centres.new_empty(len(rows), self.head.cls_out_channels)
-        features = centres.new_empty(len(rows), maps[0].shape[1])
-        for level in levels.unique().tolist():
-            here = levels == level
-            scores = arguments["cls_score_list"][level]
-            logits[here] = scores.permute(1, 2, 0).reshape(-1, logits.shape[1])[rows[here]].float()
-            if same_width:
-                features[here] = _sample(
-                    maps[level][self._image], centres[here], self.head.prior_generator.strides[level]
-                )
-        boxes.probs = logits.sigmoid() if self.probs_kind == "sigmoid" else logits.softmax(1)
-        boxes.features = features if same_width else boxes.probs.sqrt()  # SSD's levels cannot be compared
-        self.feature_width = boxes.features.shape[1]
-        self._image += 1
+        rows = boxes.pop("row")
+        if "overlaps" in self.columns:
+            boxes.overlaps = _overlaps(boxes.corners, self._candidates)
+        if self.columns & {"probs", "features"}:
+            logits = boxes.corners.new_empty(len(rows), self.head.cls_out_channels)
+            for level in boxes.level.unique().tolist():
+                here, scores = boxes.level == level, arguments["cls_score_list"][level]
+                logits[here] = scores.permute(1, 2, 0).reshape(-1, logits.shape[1])[rows[here]].float()
+            boxes.probs = logits.sigmoid() if self.probs_kind == "sigmoid" else logits.softmax(1)
         return boxes
+
+    def _complete(self, found: list[InstanceData]) -> None:
+        levels = [boxes.pop("level") for boxes in found]
+        centres = [boxes.pop("corners").unflatten(1, (2, 2)).mean(1) for boxes in found]
+        if "features" not in self.columns:
+            return
+        if self._comparable:
+            features = _sample(self._maps, self.head.prior_generator.strides, levels, centres)
+        else:
+            features = [boxes.probs.sqrt() for boxes in found]
+        for boxes, own in zip(found, features, strict=True):
+            boxes.features = own
 
     def _on_candidates(self, stock: Callable[..., Any], **arguments: Any) -> InstanceData:
         """Tag the candidates before they are rescaled. The tags ride through the stock NMS."""
@@ -146,14 +169,28 @@ def _overlaps(boxes: Tensor, candidates: Tensor) -> Tensor:
     return (box_iou(boxes, candidates) >= 0.5).sum(1).clamp(min=1)
 
 
-def _sample(feature_map: Tensor, points: Tensor, stride: tuple[int, int]) -> Tensor:
-    """Bilinear samples of a (D, H, W) map at (n, 2) x, y pixels of the network's input.
+def _sample(
+    maps: list[Tensor], strides: list[tuple[int, int]], levels: list[Tensor], points: list[Tensor]
+) -> list[Tensor]:
+    """For each image, bilinear samples at (n, 2) x, y pixels of the network's input, each on its own level's map.
 
-    The map spans its size times its stride, padding included, whatever the size of the image in it.
+    A map spans its size times its stride, padding included, whatever the size of the image in it.
     """
-    span = points.new_tensor([feature_map.shape[2] * stride[0], feature_map.shape[1] * stride[1]])
-    grid = (2 * points / span - 1)[None, None]
-    return grid_sample(feature_map[None].float(), grid, padding_mode="border", align_corners=False)[0, :, 0].T
+    padded, device = pad_sequence(points, batch_first=True), maps[0].device
+    if not padded.numel():
+        return [padded.new_empty(0, maps[0].shape[1]) for _ in points]
+    spans = padded.new_tensor([[one.shape[3] * x, one.shape[2] * y] for one, (x, y) in zip(maps, strides, strict=True)])
+    grids = upload(2 * padded[None, :, None] / spans[:, None, None, None] - 1, device)
+    samples = torch.cat(  # (B, D, levels, n)
+        [
+            grid_sample(one.float(), grid, padding_mode="border", align_corners=False)
+            for one, grid in zip(maps, grids, strict=True)
+        ],
+        2,
+    )
+    chosen = upload(pad_sequence(levels, batch_first=True), device)[:, None, None].expand(-1, samples.shape[1], 1, -1)
+    features = samples.gather(2, chosen)[:, :, 0].mT.contiguous().to(padded.device)
+    return [image[: len(own)] for image, own in zip(features, points, strict=True)]
 
 
 class RoIBoxTap(BoxTap):
@@ -176,6 +213,7 @@ class RoIBoxTap(BoxTap):
         self._image += 1
         if not count:
             return stock(**arguments)
+        config = with_early_stop(config) if arguments["roi"].is_cpu else config
         raw = stock(**{**arguments, "rcnn_test_cfg": None})  # with no settings, the head stops short of its NMS
         kept, labels, index = multiclass_nms(
             raw.bboxes, raw.scores, config.score_thr, config.nms, config.max_per_img, return_inds=True
@@ -186,7 +224,7 @@ class RoIBoxTap(BoxTap):
         boxes = InstanceData(
             bboxes=kept[:, :4], scores=kept[:, 4], labels=labels, probs=raw.scores[rois], features=features
         )
-        if self.count_overlaps:
+        if "overlaps" in self.columns:
             by_class = raw.bboxes.unflatten(1, (-1, 4)).expand(count, self.head.num_classes, 4)
             boxes.overlaps = _overlaps(boxes.bboxes, by_class[raw.scores[:, :-1] > config.score_thr])
         return boxes
@@ -204,6 +242,9 @@ class GeneralBoxTap(BoxTap):
 
     def _on_predict(self, stock: Callable[..., Any], **arguments: Any) -> list[DetDataSample]:
         samples = stock(**arguments.pop("kwargs", {}), **arguments)
+        self.feature_width = sum(level.shape[1] for level in self.pyramid_maps)
+        if "features" not in self.columns:
+            return samples
         height, width = arguments["batch_inputs"].shape[2:]
         for image, sample in enumerate(samples):
             boxes = get_box_tensor(sample.pred_instances.bboxes).float().nan_to_num(0, 0, 0)  # NaN crashes the op
@@ -214,7 +255,6 @@ class GeneralBoxTap(BoxTap):
                 cells = fractions * boxes.new_tensor([level.shape[3], level.shape[2]] * 2)
                 pooled.append(roi_align(level[image, None].float(), [cells], 1, sampling_ratio=3, aligned=True))
             sample.pred_instances.features = torch.cat(pooled, 1).flatten(1)
-        self.feature_width = sum(level.shape[1] for level in self.pyramid_maps)
         return samples
 
 
@@ -229,7 +269,7 @@ def choose_box_tap(model: Any, trial: Callable[[], list[DetDataSample]]) -> BoxT
             else:
                 tap = DenseBoxTap(model, head)
             with tap:
-                if all("probs" in sample.pred_instances for sample in trial()):
+                if all("features" in sample.pred_instances for sample in trial()):
                     return tap
         except (AttributeError, KeyError, NotImplementedError, RuntimeError, TypeError, ValueError):
             pass  # the head goes its own way. A fault of the model itself shows again under the general tap

@@ -29,62 +29,74 @@ class PositiveTap(Tap):
         self._found.append((labels, probs.gather(1, labels[:, None])[:, 0], ious))
 
 
-class _DenseTap(PositiveTap):
+class DenseTap(PositiveTap):
     """Dense heads assign one image after another, in `_get_targets_single`, over the priors of all levels."""
 
     def _attach(self) -> None:
         self.head = self.model.bbox_head
-        self._listen(self.head, self._on_forward)
+        self._wrap(self.head, "loss_by_feat", self._on_loss)
         self._wrap(self.head, "_get_targets_single", self._on_targets)
 
-    def _on_forward(self, _: Any, outputs: tuple[list[Tensor], ...]) -> None:
-        self._outputs, self._image = [[level.detach() for level in maps] for maps in outputs[:2]], 0
+    def _on_loss(self, stock: Callable[..., Any], **arguments: Any) -> Any:
+        self._outputs, self._targets = (arguments["cls_scores"], arguments["bbox_preds"]), []
+        losses = stock(**arguments)
+        with torch.no_grad():
+            self._record()
+        del self._outputs, self._targets
+        return losses
 
     def _on_targets(self, stock: Callable[..., Any], **arguments: Any) -> Any:
         targets = stock(**arguments)
         if arguments.get("is_cls_assigner", True):  # DDOD assigns a second time, for regression
-            with torch.no_grad():
-                self._record(arguments, targets)
-            self._image += 1
+            self._assigned_on = arguments  # the priors in them are the same for all images
+            self._targets.append(targets)
         return targets
 
-    def _record(self, arguments: dict[str, Any], targets: tuple[Any, ...]) -> None:
+    def _record(self) -> None:
         raise NotImplementedError
 
-    def _predicted(self, priors: Tensor) -> list[Tensor]:
-        """This image's class logits and box regression at `priors`."""
+    def _positives(self) -> tuple[Tensor, ...]:
+        """For each positive of the batch: its image, prior, true class, class logits and box regression."""
+        labels = torch.stack([next(part for part in targets if part.dtype == torch.long) for targets in self._targets])
+        images, priors = (labels < self.head.num_classes).nonzero().unbind(1)
         widths = self.head.cls_out_channels, self.head.bbox_coder.encode_size
-        return [
-            torch.cat([level[self._image].permute(1, 2, 0).reshape(-1, width) for level in maps])[priors]
-            for maps, width in zip(self._outputs, widths, strict=True)
-        ]
+        first, predicted = 0, [0.0, 0.0]
+        for maps in zip(*self._outputs, strict=True):  # a level overwrites the priors from its first onwards
+            views = [
+                one.permute(0, 2, 3, 1).flatten(1, 2).unflatten(2, (-1, width))
+                for one, width in zip(maps, widths, strict=True)
+            ]
+            _, cells, anchors, _ = views[0].shape
+            own, reached = (priors - first).clamp(0, cells * anchors - 1), priors[:, None] >= first
+            at = images, own // anchors, own % anchors
+            predicted = [view[at].where(reached, old) for view, old in zip(views, predicted, strict=True)]
+            first += cells * anchors
+        return images, priors, labels[images, priors], *predicted  # type: ignore[return-value]
 
 
-class AnchorTap(_DenseTap):
+class AnchorTap(DenseTap):
     description = "the anchor assigner's positives"
 
-    def _record(self, arguments: dict[str, Any], targets: tuple[Any, ...]) -> None:
+    def _record(self) -> None:
         # The sampler's indices count only the anchors inside the image. The labels are mapped back to all of them.
-        labels, sample = next(target for target in targets if target.dtype == torch.long), targets[-1]
-        positives = (labels < self.head.num_classes).nonzero()[:, 0]
-        logits, deltas = self._predicted(positives)
-        boxes = self.head.bbox_coder.decode(arguments["flat_anchors"][positives], deltas)
-        truth = sample.pos_gt_bboxes[sample.pos_inds.argsort()]
-        self._add(labels[positives], logits, self.head.use_sigmoid_cls, boxes, truth)
+        _, priors, labels, logits, deltas = self._positives()
+        boxes = self.head.bbox_coder.decode(self._assigned_on["flat_anchors"][priors], deltas)
+        samples = [targets[-1] for targets in self._targets]
+        truth = torch.cat([get_box_tensor(sample.pos_gt_bboxes)[sample.pos_inds.argsort()] for sample in samples])
+        self._add(labels, logits, self.head.use_sigmoid_cls, boxes, truth)
 
 
-class PointTap(_DenseTap):
+class PointTap(DenseTap):
     description = "the point assigner's positives"
 
-    def _record(self, arguments: dict[str, Any], targets: tuple[Any, ...]) -> None:
-        labels, true_distances = targets
-        positives = (labels < self.head.num_classes).nonzero()[:, 0]
-        logits, distances = self._predicted(positives)
+    def _record(self) -> None:
+        images, priors, labels, logits, distances = self._positives()
         if self.head.norm_on_bbox and self.head.training:  # it then predicts in strides
-            sizes = labels.new_tensor(arguments["num_points_per_lvl"])
-            distances = distances * distances.new_tensor(self.head.strides).repeat_interleave(sizes)[positives, None]
-        points, decode = arguments["points"][positives], self.head.bbox_coder.decode
-        self._add(labels[positives], logits, True, decode(points, distances), decode(points, true_distances[positives]))
+            sizes = labels.new_tensor(self._assigned_on["num_points_per_lvl"])
+            distances = distances * distances.new_tensor(self.head.strides).repeat_interleave(sizes)[priors, None]
+        true_distances = torch.stack([targets[1] for targets in self._targets])[images, priors]
+        points, decode = self._assigned_on["points"][priors], self.head.bbox_coder.decode
+        self._add(labels, logits, True, decode(points, distances), decode(points, true_distances))
 
 
 class RoITap(PositiveTap):
