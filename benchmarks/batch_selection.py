@@ -5,10 +5,9 @@ and a tenth of the budget, and the ratio is printed as measured, with ppal doing
 """
 
 import argparse
-import time
-from collections.abc import Callable
 
 import numpy as np
+from measuring import hardware, seconds
 from scipy.special import softmax
 from skactiveml.base import SkactivemlClassifier
 from skactiveml.pool import Badge, CoreSet
@@ -28,12 +27,6 @@ class FixedClassifier(SkactivemlClassifier):
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
         return self.probs
-
-
-def seconds(job: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    job()
-    return time.perf_counter() - start
 
 
 def main() -> None:
@@ -63,6 +56,7 @@ def main() -> None:
             features[:tenth], known[:tenth], FixedClassifier(probs[:tenth]), fit_clf=False, batch_size=args.budget // 10
         ),
     }
+    print(hardware())
     print(f"{args.budget} of {args.images} images, {args.width} features, {args.classes} classes")
     for name, job in theirs.items():
         ours(name)  # imports torch

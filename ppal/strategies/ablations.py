@@ -24,7 +24,7 @@ def cosine_metric(maps: Floats) -> Metric:
 
 
 def jaccard_metric(sets: Floats) -> Metric:
-    """The Jaccard distance between the rows of an (N, C) array of 0 and 1, none of them empty."""
+    """The Jaccard distance between the rows of an (N, C) array of 0 and 1. Two empty rows have none."""
     sizes = sets.sum(1)
 
     def between(rows: Ints, columns: Ints) -> Floats:

@@ -19,12 +19,13 @@ MAX_CANDIDATES = 200_000
 """Memory grows in step with the candidates, but time with their square."""
 
 _HELD = 10_000  # up to this many candidates, all pairs are computed once and held, in 400 MB
+_SWAPS = 2  # rounds of a closer search, which wins back what an estimate's errors cost
 _LABELLED = 4096  # labelled images that are all compared with; of more, those nearest to the candidates
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A symmetric distance between the images of a table.
+    """A symmetric distance between the comparable images of a table.
 
     Attributes:
         between: the (rows, columns) distances. It is given one array twice for all pairs of a set, and need not give
@@ -69,18 +70,16 @@ class MedoidSelector(Selector):
         if len(rows) <= count:
             rows = np.concatenate([rows, context.rng.permutation(np.flatnonzero(~comparable))])[:count]
             return Picks(rows, {"cluster_size": np.ones(count, np.int64), "cluster_spread": np.zeros(count)})
-        table = candidates.take(rows)
-        if self.avoid_labelled and context.labelled:
-            table = self._with_labelled(table, context.labelled, context.device)
-        metric, own = self.metric(table, context), np.arange(len(rows))
-        covered = np.full(len(own), np.inf, np.float32)
-        for block in in_blocks(np.arange(len(own), len(table)), len(own)):
-            np.minimum(covered, metric.between(block, own).min(0), out=covered)
+        avoiding = context.labelled if self.avoid_labelled else None
+        table = self._with_labelled(candidates, avoiding, context.device) if avoiding else candidates
+        metric, covered = self.metric(table, context), np.full(len(rows), np.inf, np.float32)
+        for block in in_blocks(np.arange(len(candidates), len(table)), len(rows)):
+            np.minimum(covered, metric.between(block, rows).min(0), out=covered)
 
-        between = _distances(metric, own)
+        between = _distances(metric, rows)
         centres, _ = farthest_first(between, covered, count, context.rng)
         centres, clusters, gaps = k_medoids(between, centres, self.steps, covered)
-        if metric.estimated and self.steps:  # a closer search wins back what the estimate's errors cost
+        for _ in range(_SWAPS if metric.estimated and self.steps else 0):
             centres = swap_within_clusters(between, centres, clusters, gaps)
             centres, clusters, gaps = k_medoids(between, centres, self.steps, covered)
         served = clusters >= 0
@@ -103,14 +102,16 @@ class MedoidSelector(Selector):
         return Predictions.concat([table.only(names), labelled.only(names).take(rows)])
 
 
-def _distances(metric: Metric, everyone: Ints) -> Distances:
-    """`metric` among the first images of its table, with each at 0 from itself."""
+def _distances(metric: Metric, images: Ints) -> Distances:
+    """`metric` among `images`, by their positions there, with each at 0 from itself."""
 
     def between(rows: Ints, columns: Ints | None) -> Floats:
-        columns = everyone if columns is None else columns
-        distance = metric.between(rows, columns)
-        _, row, column = np.intersect1d(rows, columns, assume_unique=True, return_indices=True)
+        some = images[rows]
+        others = some if columns is rows else images if columns is None else images[columns]
+        distance = metric.between(some, others)
+        _, row, column = np.intersect1d(some, others, assume_unique=True, return_indices=True)
         distance[row, column] = 0
         return distance
 
-    return from_matrix(between(everyone, None)) if len(everyone) <= _HELD else between
+    everyone = np.arange(len(images))
+    return from_matrix(between(everyone, everyone)) if len(images) <= _HELD else between

@@ -17,8 +17,9 @@ from ppal.neighbours import k_means
 from ppal.strategies.matching import add_transpose
 from ppal.strategies.tiles import Boxes, products
 
-_PER_ROOT = 2  # a class of m boxes has this × √m prototypes
-_TABLE_VALUES = 2**28  # or fewer, to keep the table within 1 GB
+_PER_ROOT = 3  # a class of m boxes has this × √m prototypes
+_MOST = 8192  # or fewer, to have about this many at most,
+_TABLE_VALUES = 2**28  # and a table within 1 GB
 _SAMPLE = 12  # boxes a prototype that k-means sees
 _BLOCK = 256
 
@@ -30,7 +31,7 @@ class EstimatedMatches:
         self._boxes, everyone = boxes, np.arange(len(boxes.counts))
         sizes = np.bincount(boxes.labels)
         wanted = _PER_ROOT * np.sqrt(sizes)
-        wanted *= min(1, _TABLE_VALUES / len(everyone) / wanted.sum())
+        wanted *= min(1, min(_MOST, _TABLE_VALUES / len(everyone)) / wanted.sum())
         counts = np.minimum(sizes, np.ceil(wanted).astype(np.int64))
         firsts, rng = starts(counts), np.random.default_rng(0)
         width = boxes.features.shape[1]
