@@ -3,8 +3,11 @@ BIN := .venv/bin
 # The models in the tests are too small to use a second thread, so two processes share the files.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 READY := .venv/.ready
+# Annotation tools pin other versions of NumPy and OpenCV, so each has an environment of its own.
+LABEL_STUDIO_ENV ?= .venv/tools/label-studio
+DATUMARO_ENV ?= .venv/tools/datumaro
 
-.PHONY: demo test test-slow lint benchmark
+.PHONY: demo test test-slow test-label-studio test-datumaro lint benchmark
 
 demo: $(READY)
 	$(BIN)/ppal demo
@@ -15,6 +18,12 @@ test: $(READY)
 test-slow: $(READY)
 	$(PYTEST) -m slow
 
+test-label-studio: $(READY) $(LABEL_STUDIO_ENV)/bin/label-studio
+	LABEL_STUDIO_ENV=$(LABEL_STUDIO_ENV) OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/labeling/check_label_studio.py
+
+test-datumaro: $(READY) $(DATUMARO_ENV)/bin/datum
+	DATUMARO_ENV=$(DATUMARO_ENV) OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/labeling/check_datumaro.py
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -24,6 +33,7 @@ lint: $(READY)
 benchmark: $(READY)
 	$(BIN)/python benchmarks/selection.py
 	$(BIN)/python benchmarks/batch_selection.py
+	$(BIN)/python benchmarks/reading.py
 
 # MMEngine asks for the OpenCV that needs a display's libraries. Where they are missing, the headless one takes over.
 $(READY): pyproject.toml setup.py
@@ -31,3 +41,11 @@ $(READY): pyproject.toml setup.py
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	$(BIN)/python -c 'import cv2' 2>/dev/null || $(BIN)/pip install --quiet --force-reinstall --no-deps opencv-python-headless
 	touch $@
+
+$(LABEL_STUDIO_ENV)/bin/label-studio: | $(READY)
+	$(BIN)/python -m venv $(LABEL_STUDIO_ENV)
+	$(LABEL_STUDIO_ENV)/bin/pip install --quiet 'label-studio==1.23.*' playwright
+
+$(DATUMARO_ENV)/bin/datum: | $(READY)
+	$(BIN)/python -m venv $(DATUMARO_ENV)
+	$(DATUMARO_ENV)/bin/pip install --quiet 'datumaro==1.13.*'

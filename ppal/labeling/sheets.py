@@ -46,8 +46,9 @@ def _tile(batch: Batch, row: int, file: Path, font: ImageFont.FreeTypeFont) -> I
         if batch.task == "detection":
             draw.rectangle((x1, y1, x2, y2), outline=ink, width=2)
         if count < 8:  # more names would hide the image
-            draw.rectangle((x1, y1, x1 + font.getlength(name[:24]) + 4, y1 + 13), fill=ink)
-            draw.text((x1 + 2, y1), name[:24], "white", font)
+            top = max(0, y1 - 13)
+            draw.rectangle((x1, top, x1 + font.getlength(name[:24]) + 4, top + 13), fill=ink)
+            draw.text((x1 + 2, top), name[:24], "white", font)
     tile = Image.new("RGB", (_SIDE, _SIDE + _CAPTION), "#f0f0f0")
     tile.paste(picture, ((_SIDE - size[0]) // 2, (_SIDE - size[1]) // 2))
     name = " ".join(batch.images.names[row].split())
