@@ -108,8 +108,7 @@ def test_saved_shards_give_the_picks_of_the_python_interface(images, tmp_path):
 
 def test_real_results_of_another_detector(shared, tmp_path):
     saved = ["--predictions", shared / "formats/coco-results/padilla/coco_dets.json", "--cfg-options", *TINY_EMBEDDER]
-    index = ["--index", shared / "formats/coco/voc2coco-padilla/instances_v2.json"]
-    succeeds("select", "--images", shared / "data/voc-100", *saved, *index, "--budget", 5, "--out", tmp_path)
+    succeeds("select", "--images", shared / "data/voc-100", *saved, "--budget", 5, "--out", tmp_path)
     batch = read_manifest(tmp_path, shared / "data/voc-100")
     assert len(batch.images) == 5 and "person" in batch.classes and len(batch.suggestions.labels) >= 5
 
