@@ -5,6 +5,6 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["ppal", "ppal.*"]), "ppal.configs"],
     package_dir={"ppal.configs": "configs"},
-    package_data={"ppal": ["py.typed"], "ppal.configs": ["*/*.py"]},
+    package_data={"ppal": ["py.typed"], "ppal.configs": ["*/*.py"], "ppal.report": ["templates/*"]},
     include_package_data=False,
 )

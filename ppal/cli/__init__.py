@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
-from ppal.cli import data, demo, doctor, project, run, select, strategies
+from ppal.cli import compare, data, demo, doctor, project, report, run, select, strategies
 from ppal.errors import PpalError
 
 app = typer.Typer(
@@ -19,7 +19,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, run.run, select.select, strategies.strategies, doctor.doctor):
+for command in (
+    demo.demo,
+    run.run,
+    compare.compare,
+    report.report,
+    select.select,
+    strategies.strategies,
+    doctor.doctor,
+):
     app.command()(command)
 app.add_typer(project.app, name="project")
 app.add_typer(data.app, name="data")

@@ -1,8 +1,9 @@
-"""Progress in the terminal."""
+"""Progress and results in the terminal."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
@@ -29,3 +30,16 @@ class Bars(Progress):
         with bars.Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False) as display:
             task = display.add_task(description, total=total)
             yield lambda done: display.update(task, completed=done)
+
+
+def print_comparison(summary: Mapping[str, Any]) -> None:
+    from ppal.report import tables
+
+    if summary["strategies"]:
+        table = tables.for_terminal(tables.comparison_sheet(summary))
+        if not console.is_terminal:  # a log file has no edge to wrap at
+            table.width = console.measure(table, options=console.options.update_width(200)).maximum
+        console.print(table, crop=False)
+        console.print(tables.comparison_key(summary), style="dim")
+    for line in (*tables.verdicts(summary), *tables.missing_runs(summary)):
+        console.print(line, soft_wrap=True)

@@ -20,7 +20,7 @@ def demo(
     from ppal.cli.console import Bars, console
     from ppal.datasets.digits import write_digit_folders, write_digit_scenes
     from ppal.loop import experiment
-    from ppal.report import pictures, tables
+    from ppal.report import figures, pictures, tables
 
     write, name = (write_digit_scenes, "demo") if task == Task.detection else (write_digit_folders, "demo-classifier")
     work_dir = work_dir or Path("work_dirs", name)
@@ -29,7 +29,8 @@ def demo(
     options = {"al.data": str(work_dir / "images"), "al.strategy": "ppal"}
     outcome = experiment.run(f"ppal::quick/{name}.py", None, options, work_dir, Bars())
     curve, picks = work_dir / "learning-curve.png", work_dir / "picks.png"
-    pictures.save_learning_curve(outcome.results, curve)
+    figures.save(figures.run_curves(outcome.results["rounds"]), curve)
+    assert outcome.labelled is not None  # a run that has just ended has its images
     pictures.save_picks(outcome.results, outcome.labelled, picks)
     console.print(tables.picks_table(outcome.results), tables.rounds_table(outcome.results))
     console.print(f"Learning curve: {curve}\nPicked images:  {picks}", soft_wrap=True)

@@ -1,1 +1,1 @@
-"""Showing results: tables for the terminal, and pictures."""
+"""Showing results: tables for the terminal, figures, CSV files, and the page that holds them all."""
