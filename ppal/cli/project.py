@@ -22,6 +22,7 @@ Folder = Annotated[Path, Argument(metavar="PROJECT", help="The project's folder.
 Url = Annotated[str | None, Option(help="The Label Studio server. Default: the last one pushed to.")]
 ProjectId = Annotated[int | None, Option(help="A project on that server. Default: the one that the first push made.")]
 InitialStrategy = Annotated[str | None, Option(metavar="NAME", help="How to pick with no model. Default: random.")]
+Reviewed = Annotated[bool, Option("--reviewed", help="Every image was looked at: take untouched pre-annotations too.")]
 _TOKEN_VARIABLE = "LABEL_STUDIO_API_KEY"
 
 
@@ -89,7 +90,7 @@ def train(folder: Folder, processes: shared.Processes = None) -> None:
 def import_(
     folder: Folder,
     file: Annotated[Path, Argument(help="Label Studio's JSON export, or CVAT's as COCO or XML; a zip will do.")],
-    reviewed: Annotated[bool, Option("--reviewed", help="CVAT: every image was looked at, changed or not.")] = False,
+    reviewed: Reviewed = False,
 ) -> None:
     """Take in the labels that annotators have returned."""
     from ppal.project import import_file
@@ -108,11 +109,11 @@ def push(folder: Folder, url: Url = None, project_id: ProjectId = None) -> None:
 
 
 @app.command()
-def pull(folder: Folder, url: Url = None, project_id: ProjectId = None) -> None:
+def pull(folder: Folder, url: Url = None, project_id: ProjectId = None, reviewed: Reviewed = False) -> None:
     """Take in the labels that are on the Label Studio server."""
     from ppal import project
 
-    _show_intake(project.pull(_open(folder), url, _token(), project_id))
+    _show_intake(project.pull(_open(folder), url, _token(), project_id, reviewed))
 
 
 @app.command()

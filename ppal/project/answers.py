@@ -44,7 +44,7 @@ def push(project: Project, url: str | None, token: str, number: int | None = Non
         return f"{url}/projects/{number}", list(batches)
 
 
-def pull(project: Project, url: str | None, token: str, number: int | None = None) -> Intake:
+def pull(project: Project, url: str | None, token: str, number: int | None = None, reviewed: bool = False) -> Intake:
     """Take in the answers that Label Studio has now."""
     from ppal.labeling import server
 
@@ -53,7 +53,7 @@ def pull(project: Project, url: str | None, token: str, number: int | None = Non
         if number is None:
             raise PpalError("nothing was pushed to this server; push first, or name its project with --project-id")
         batches = _sent(project)
-        return _take_in(project, server.pull(url, token, number, batches), batches, once=False)
+        return _take_in(project, server.pull(url, token, number, batches, reviewed), batches, once=False)
 
 
 def release(project: Project, batch: str) -> int:
