@@ -13,6 +13,7 @@ from scipy.stats import spearmanr
 from ppal import datasets, strategies
 from ppal.cli.console import Bars
 from ppal.learners import TASK_COLUMNS, Request, tasks
+from ppal.learners.addons import OPEN_SET
 from ppal.learners.ranks import Ranks
 from ppal.loop.comparison import Comparison, compare
 from ppal.loop.comparison.layout import run_folder
@@ -28,8 +29,8 @@ RANDOM = {"al.strategy": "random"}
 
 def suits(name: str) -> bool:
     """Whether a strategy runs on plain classification data."""
-    stages = strategies.create(name, task="classification").stages.values()
-    return all(stage.needs.columns <= TASK_COLUMNS["classification"] for stage in stages)
+    needs = [stage.needs for stage in strategies.create(name, task="classification").stages.values()]
+    return all(need.columns <= TASK_COLUMNS["classification"] and not need.addons & OPEN_SET for need in needs)
 
 
 # name: (options, the run that it is compared with). A strategy that changes training meets random with that training.
