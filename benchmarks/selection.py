@@ -149,7 +149,8 @@ def main() -> None:
     header("picks", "candidates", "dense matrix", "whole selection", "ratio", "peak memory, with the input")
     for case in [CASES[at] for at in chosen] + [args.trained] * bool(args.trained):
         row(*(in_child(speed, case, args) if on_cpu else speed(case, args)))
-    header("candidates", "seeds", "random cost", "exact cost", "default cost", "gain kept", "farthest: exact, default")
+    if args.trained or 1 in chosen:
+        header("pool", "seeds", "random cost", "exact cost", "default cost", "gain kept", "farthest: exact, default")
     if args.trained:
         quality("trained", trained(args.trained), args.seeds, args.device)
     if 1 in chosen:

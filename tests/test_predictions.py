@@ -134,3 +134,12 @@ def test_shards_pass_over_files_with_no_images_and_allow_repeated_ids(tmp_path):
     assert Shards(paths).take(np.array([41, 1])).image_ids == ["image-1"] * 2
     assert "features" in Shards(paths).take(np.arange(0))
     assert len(Shards(paths[:1]).whole()) == 0
+
+
+def test_a_large_table_is_read_in_views_that_add_up_to_it():
+    pool = random_pool(images=9000, most=2, width=2)
+    parts = list(pool.shards())
+    joined = ppal.Predictions.concat(parts)
+    assert len(parts) == 3 and all(len(part.scores) == part.counts.sum() for part in parts)
+    assert joined.image_ids == pool.image_ids and np.shares_memory(parts[1].features, pool.features)
+    assert all(np.array_equal(joined[name], pool[name]) for name in ("features", "pyramid"))

@@ -11,6 +11,7 @@ from ppal.errors import PpalError, unknown
 from ppal.predictions.checks import checked, checked_column, checked_count, checked_ids
 
 ProbsKind = Literal["sigmoid", "softmax", "softmax+background"]
+_SHARD_IMAGES = 4096
 
 
 class Predictions:
@@ -134,8 +135,20 @@ class Predictions:
         return sums
 
     def shards(self) -> Iterator["Predictions"]:
-        """A table in memory is a pool of one shard."""
-        yield self
+        """A table in memory is a pool too. A large one is cut into views, so that a scorer's arrays stay small."""
+        if len(self) <= _SHARD_IMAGES:
+            yield self
+            return
+        ends = np.concatenate([[0], np.cumsum(self.counts)])
+        for start in range(0, len(self), _SHARD_IMAGES):
+            images = slice(start, min(start + _SHARD_IMAGES, len(self)))
+            instances = slice(ends[images.start], ends[images.stop])
+            yield self._with(
+                self.image_ids[images],
+                self.counts[images],
+                {name: column[images] for name, column in self.image_columns.items()},
+                {name: column[instances] for name, column in self.instance_columns.items()},
+            )
 
     def take(self, rows: Ints) -> "Predictions":
         """The images at `rows`, in that order."""

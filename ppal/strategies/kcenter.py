@@ -131,10 +131,11 @@ def _medoids(between: Distances, centres: Ints, clusters: Ints, which: Ints) -> 
     moved = centres.copy()
     for group in _groups(clusters, which, least=3):
         points = np.concatenate(group)
-        blocks = in_blocks(points, len(points)) if len(points) ** 2 > _BLOCK_VALUES else [points]
-        costs = np.concatenate(
-            [between(b, points).sum(1, np.float64, where=clusters[b, None] == clusters[points]) for b in blocks]
-        )
+        if len(group) > 1:
+            costs = between(points, points).sum(1, np.float64, where=clusters[points, None] == clusters[points])
+        else:
+            blocks = in_blocks(points, len(points)) if len(points) ** 2 > _BLOCK_VALUES else [points]
+            costs = np.concatenate([between(block, points).sum(1, np.float64) for block in blocks])
         for members, span in zip(group, spans(np.array([*map(len, group)])), strict=True):
             cluster, cost = clusters[members[0]], costs[span]
             if cost.min() < cost[members == centres[cluster]][0]:  # staying put on a tie rules out cycles
