@@ -19,7 +19,6 @@ import numpy as np
 import ppal
 
 sys.path.append(str(Path(__file__).parents[1]))
-from tests.support import random_pool  # it has every column that a strategy reads
 
 
 def hardware() -> str:
@@ -73,7 +72,9 @@ def boxes_by_class(
 
 
 def full_pool(seed: int, counts: np.ndarray, width: int, classes: int = 20, share: float = 0.3) -> ppal.Predictions:
-    """A table with every column."""
+    """A table with every column that a strategy reads."""
+    from tests.support import random_pool
+
     rng = np.random.default_rng([seed, len(counts)])
     labels, features = boxes_by_class(rng, int(counts.sum()), width, classes, share)
     scores = rng.uniform(0.06, 1, len(labels))

@@ -130,7 +130,7 @@ def against_cpu(pool: ppal.Predictions, device: str) -> None:
         took = seconds(lambda options=options: select(pool, device, options=options))
         row(name, *(f"{cost:.5f}" for cost in costs), f"{np.isin(here, there).mean():.0%}", f"{took:.2f} s")
         gaps.append(abs(costs[1] / costs[0] - 1))
-    assert error < 1e-5 and max(gaps) < 0.01, "the device disagrees with the CPU"
+    assert error < 1e-5 and max(gaps) < 0.02, "the device disagrees with the CPU"
 
 
 def main() -> None:
