@@ -9,6 +9,7 @@ from scipy.special import entr, softmax
 from ppal.arrays import Floats
 from ppal.errors import PpalError, unknown
 from ppal.predictions import Predictions
+from ppal.predictions.checks import checked_count
 from ppal.strategies.base import Context, Needs, Picks, Selector
 from ppal.strategies.clusters import turns
 from ppal.strategies.registry import register
@@ -34,13 +35,16 @@ def distance_entropy(distances: Floats) -> Floats:
 class EOAL(Selector):
     """The images most likely to be of a known class, from each of their clusters in turn.
 
-    `entropies` is `both`, or `closed` or `distance` for one alone. A predicted label of K or more means "unknown".
+    `entropies` is `both`, or `closed` or `distance` for one alone. There is a cluster for each pick, up to `clusters`.
+    A predicted label of K or more means "unknown".
     """
 
     entropies: str = "both"
+    clusters: int = 500
     needs = Needs(columns={"one_vs_all", "centre_distances", "embedding"}, addons={"eoal"})
 
     def __post_init__(self) -> None:
+        checked_count("clusters", self.clusters, least=1)
         if self.entropies not in _ENTROPIES:
             raise unknown("entropies", self.entropies, _ENTROPIES)
 
@@ -59,7 +63,7 @@ class EOAL(Selector):
         turn = np.full(len(candidates), len(candidates))  # the rest only fill a shortfall
         if len(known):
             points = image_embedding(candidates)[known]
-            kmeans = KMeans(min(heads.shape[1], len(known)), random_state=context.rng.integers(2**31))
+            kmeans = KMeans(min(self.clusters, count, len(known)), random_state=context.rng.integers(2**31))
             with warnings.catch_warnings(action="ignore"):  # that duplicates leave fewer distinct clusters
                 turn[known] = turns(kmeans.fit_predict(points / (np.abs(points).max(initial=0) or 1)), scores[known])
         rows = order[np.lexsort((scores[order], turn[order]))][:count]
