@@ -88,13 +88,13 @@ def draw_strategies(
 
 def add_legend(figure: Figure) -> None:
     """One legend under all the panels."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     across = max(1, int(figure.get_figwidth() / (0.6 + 0.065 * max(map(len, entries)))))
     figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(entries) // across))
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=across)
+    figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=across)
 
 
 @styled()

@@ -41,7 +41,8 @@ def estimate(values: Sequence[float] | Floats) -> dict[str, Any]:
 
 def judge(differences: Sequence[float]) -> dict[str, Any]:
     """A paired t-test. The verdict is `better` or `worse` if the interval is clear of zero, and else `unclear`."""
-    found = estimate(differences) | {"seeds": len(differences), "deviation": None, "p": None, "verdict": "unclear"}
+    found = estimate(differences)
+    found.update(seeds=len(differences), deviation=None, p=None, verdict="unclear")
     if len(differences) > 1:
         found["deviation"] = float(np.std(differences, ddof=1))
         error = max(found["deviation"] / np.sqrt(len(differences)), _ROUNDING)
