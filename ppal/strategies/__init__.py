@@ -6,6 +6,7 @@ from ppal.strategies import (  # noqa: F401  (they register themselves)
     coreset,
     coverage,
     disagreement,
+    gaps,
     gradients,
     learned,
     openset,

@@ -59,7 +59,7 @@ def select(
         if (costs <= 0).any():
             raise PpalError("costs must be positive")
     if not isinstance(strategy, Strategy):
-        strategy = create(str(strategy), options, "classification" if pool.is_classification else "detection")
+        strategy = create(str(strategy), options, _task_of(pool))
     elif options:
         raise PpalError("options go with a strategy's name; a Strategy object carries its own")
     rng = np.random.default_rng(checked_count("seed", seed))
@@ -75,6 +75,12 @@ def select(
             else pool
         )
     return strategy.select(tables[0], checked_count("budget", budget), context, costs, selector_pool=tables[-1])
+
+
+def _task_of(pool: Predictions) -> str:
+    if any(name.startswith("pixel_") for name in pool.image_columns):
+        return "segmentation"
+    return "classification" if pool.is_classification else "detection"
 
 
 def _on_images_of(pool: Predictions, other: Predictions) -> Predictions:

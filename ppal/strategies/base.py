@@ -90,3 +90,17 @@ class Selector(Stage, ABC):
     @abstractmethod
     def select(self, candidates: Predictions, count: int, context: Context) -> Picks:
         """Exactly `count` distinct rows, for 1 <= count <= len(candidates)."""
+
+    def select_among(self, pool: Pool, rows: Ints, count: int, context: Context) -> Picks:
+        """The same, where the candidates are the pool's images at `rows`."""
+        return self.select(pool.take(rows), count, context)
+
+
+class PoolSelector(Selector):
+    """A selector that reads the pool shard by shard, and whose picks come best first: any first few are a batch."""
+
+    def select(self, candidates: Predictions, count: int, context: Context) -> Picks:
+        return self.select_among(candidates, np.arange(len(candidates)), count, context)
+
+    @abstractmethod
+    def select_among(self, pool: Pool, rows: Ints, count: int, context: Context) -> Picks: ...

@@ -9,7 +9,7 @@ from ppal.arrays import Array, Floats, Ints
 from ppal.errors import PpalError
 from ppal.predictions import Pool
 from ppal.predictions.checks import checked
-from ppal.strategies.base import Context, Scorer, Selector
+from ppal.strategies.base import Context, PoolSelector, Scorer, Selector
 
 
 @dataclass(frozen=True)
@@ -79,14 +79,20 @@ class Strategy:
         if self.scorer:
             values = _score(self.scorer, pool, context)
             rows = context.rng.permutation(rows)  # ties fall by seed, not by position
+            allowed = budget * (self.expansion if self.selector else 1)
+            if not priced and allowed < len(rows):  # only the best need sorting
+                drawn = values[rows]
+                rows = rows[drawn >= np.partition(drawn, -int(allowed))[-int(allowed)]]
             rows = rows[np.argsort(-values[rows], kind="stable")]
-            rows = rows[: _affordable(costs[rows], budget * (self.expansion if self.selector else 1))]
+            rows = rows[: _affordable(costs[rows], allowed)]
             scores = {self.scorer.name: values[rows], "rank": np.arange(1, len(rows) + 1)}
         if self.selector:
             self.check_size(len(rows), len(rows))
             count = min(len(rows), int(budget / costs[rows].mean()))
+            if priced and isinstance(self.selector, PoolSelector):  # it may favour cheap images
+                count = max(count, min(4 * count, _affordable(np.sort(costs[rows]), budget)))
             context = replace(context, costs=costs[rows] if priced else None)
-            picks = self.selector.select((selector_pool or pool).take(rows), count, context)
+            picks = self.selector.select_among(selector_pool or pool, rows, count, context)
             chosen = checked(f"the rows of {self.selector.name}", picks.rows, np.int64, (count,), (0, len(rows) - 1))
             if len(np.unique(chosen)) < count:
                 raise PpalError(f"{self.selector.name} picked an image twice")

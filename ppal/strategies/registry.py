@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 from ppal.errors import PpalError, explained, unknown
 from ppal.strategies.base import Scorer, Selector, Stage
 from ppal.strategies.chain import Strategy
+from ppal.strategies.pixels import on_pixels
 
 _SCORERS: dict[str, type[Stage]] = {}
 _SELECTORS: dict[str, type[Stage]] = {}
 _CHAINS = {"ppal": "dcus+ccms"}
-AUTO = {"detection": "ppal", "classification": "badge", "segmentation": "entropy"}
+AUTO = {"detection": "fill-gaps", "classification": "fill-gaps", "segmentation": "entropy"}
 """What `auto` stands for in each task."""
 
 StageType = TypeVar("StageType", bound=type[Stage])
@@ -48,8 +49,11 @@ def resolve(name: str, task: str | None = None) -> str:
 
 def create(name: str, options: Mapping[str, Any] | None = None, task: str | None = None) -> Strategy:
     """Build a strategy. `options` holds `expansion`, and each stage's arguments under the stage's name."""
-    name = resolve(name, task)
-    options = dict(options or {})
+    strategy = _named(resolve(name, task), dict(options or {}))
+    return on_pixels(strategy) if task == "segmentation" else strategy
+
+
+def _named(name: str, options: dict[str, Any]) -> Strategy:
     chain = {"expansion": options.pop("expansion")} if "expansion" in options else {}
     for key in options.keys() - {*_SCORERS, *_SELECTORS}:
         raise unknown("strategy option", key, ["expansion", *_SCORERS, *_SELECTORS])

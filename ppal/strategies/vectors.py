@@ -25,8 +25,13 @@ def image_embedding(table: Predictions) -> Floats:
         if table["embedding"].ndim != 2:
             raise PpalError(f"embedding has shape {table['embedding'].shape}; expected (images, width)")
         return table["embedding"].astype(np.float32)
+    return pooled_features(table, table.scores)
+
+
+def pooled_features(table: Predictions, weights: Floats) -> Floats:
+    """(N, D): each image's mean of `features` under (M,) weights, and zeros if it has no instance."""
     images = owners(table.counts)
-    weights = table.scores.astype(np.float64) + 1e-12  # scores that are all 0 count alike
+    weights = weights.astype(np.float64) + 1e-12  # weights that are all 0 count alike
     weights /= table.sum_per_image(weights)[images]
     mean = csr_array((weights.astype(np.float32), (images, np.arange(len(images)))), shape=(len(table), len(images)))
     return mean @ table["features"]
