@@ -60,7 +60,9 @@ def config(batch: Batch, current: str | None = None) -> str:
     for number, name in enumerate(map(tidy, batch.classes)):
         if name not in known:
             # In a value, $word would be replaced by the task's data. Results hold the alias.
-            shown = {"value": name.replace("$", "＄"), "alias": name} if "$" in name else {"value": name}
+            shown = (
+                {"value": name.replace("$", "$\N{ZERO WIDTH SPACE}"), "alias": name} if "$" in name else {"value": name}
+            )
             last = len(labels) - (len(labels) > 0 and labels[-1].get("value") == UNKNOWN)
             labels.insert(last, Element(option, shown | ({"background": colour(number)} if option == "Label" else {})))
     if current and known.issuperset(map(tidy, batch.classes)):

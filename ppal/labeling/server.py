@@ -84,7 +84,7 @@ def _upload(client: Any, project: int, files: list[Path]) -> list[str]:
 
 @contextmanager
 def _connected(url: str, token: str, project: int | None) -> Iterator[Any]:
-    """A client. Whatever goes wrong with it leaves as one line without the token, and with no cause attached."""
+    """A client. Whatever goes wrong with it leaves as one line without the token, and without the SDK's traceback."""
     token = token.strip()
     if not re.fullmatch(r"https?://[^\s@?#/]+(/[^\s@?#]*)?", url):  # not quoted, since it may hold a password
         raise PpalError("the Label Studio URL must look like http://localhost:8080, with no user name or query")

@@ -1,4 +1,5 @@
 import json
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -68,6 +69,27 @@ def write_yolo(root):
     )
 
 
+def write_cvat(root):
+    draw(root / "images")
+    box = '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'
+    shapes = {name: "".join(box.format(label, *corners) for label, corners in boxes) for name, boxes in TRUTH.items()}
+    images = "".join(f'<image name="{name}" width="80" height="40">{text}</image>' for name, text in shapes.items())
+    (root / "annotations.xml").write_text(f"<annotations><meta/>{images}</annotations>", "utf-8-sig")
+
+
+def write_label_studio(root):
+    def result(label, x1, y1, x2, y2):
+        value = dict(x=x1 / 0.8, y=y1 / 0.4, width=(x2 - x1) / 0.8, height=(y2 - y1) / 0.4, rectanglelabels=[label])
+        return dict(type="rectanglelabels", value=value)
+
+    draw(root / "images")
+    results = {name: [result(label, *box) for label, box in boxes] for name, boxes in TRUTH.items()}
+    url = "/data/local-files/?d=somewhere/{}"
+    tasks = [dict(data=dict(img=url.format(quote(name))), annotations=[dict(result=results[name])]) for name in TRUTH]
+    tasks.append(dict(data=dict(img=url.format("pending.jpg")), annotations=[]))
+    (root / "export.json").write_text(json.dumps(tasks), "utf-8-sig")
+
+
 def contents(data):
     """Each image's named boxes, over both splits."""
     found = {}
@@ -78,7 +100,7 @@ def contents(data):
     return found
 
 
-@pytest.mark.parametrize("write", [write_coco, write_voc, write_yolo])
+@pytest.mark.parametrize("write", [write_coco, write_voc, write_yolo, write_cvat, write_label_studio])
 def test_every_format_gives_the_same_boxes(write, tmp_path):
     write(tmp_path)
     (tmp_path / "._junk.json").write_bytes(b"\0\5")
@@ -133,12 +155,22 @@ def test_sizes_are_those_of_the_image_that_the_model_sees(tmp_path, suffix):
         (write_voc, "Annotations/a.xml", "<xmin>11", "<xmin>1,1", "a.xml: object 1: xmin is '1,1'"),
         (write_voc, "Annotations/a.xml", "</annotation>", "", "a.xml: not valid XML"),
         (write_voc, "Annotations/a.xml", "<annotation>", '<!DOCTYPE a [<!ENTITY e "x">]><annotation>', "entities"),
+        (write_voc, "Annotations/a.xml", "<size>", "<a>" * 100_000, "nested past the limit of 100 levels"),
+        (write_cvat, "annotations.xml", 'xtl="10"', 'xtl="1,0"', "annotations.xml: a.jpg: xtl is '1,0'"),
+        (write_cvat, "annotations.xml", 'label="cat"', "", "a.jpg: a box has no label"),
+        (write_cvat, "annotations.xml", 'height="40"', 'height="80"', "stated to be 80×80"),
+        (write_cvat, "annotations.xml", "<annotations>", '<!DOCTYPE a [<!ENTITY e "x">]><annotations>', "entities"),
+        (write_label_studio, "export.json", '["cat"]', '["cat", "no"]', "task 1: a rectangle has 2 labels"),
+        (write_label_studio, "export.json", '"x": 12.5', '"x": null', "task 1: x or y is missing"),
+        (write_label_studio, "export.json", '["cat"]', "[" * 100_000, "nested too deeply"),
+        (write_yolo, "data.yaml", "[cat, no]", "[" * 3000, "not valid YAML"),
         (write_yolo, "train/labels/c.txt", "1\t", "2\t", "c.txt: line 1: class 2 is not among the 2"),
         (write_yolo, "train/labels/c.txt", "0.125 0.125", "10 5", "look like pixels"),
         (write_yolo, "train/labels/c.txt", "0.25 0.25", "0.25", "3 values follow the class"),
         (write_yolo, "data.yaml", "nc: 2", "nc: 3", "'nc' does not agree"),
         (write_yolo, "data.yaml", "train\\images", "elsewhere", "cannot find the train images"),
     ],
+    ids=lambda value: value[:20] if isinstance(value, str) else None,
 )
 def test_faults_are_named_with_their_file_and_place(tmp_path, write, file, old, new, cause):
     write(tmp_path)
@@ -188,3 +220,56 @@ def test_ultralytics_layout_has_no_test_split_unless_it_is_there(tmp_path):
     (tmp_path / "set.yaml").write_text("path: ../datasets/x\ntrain: images/train\nval: images/val\nnames: {1: b, 0: a}")
     data = datasets.load(tmp_path)
     assert (len(data.train), len(data.val), data.train.classes, data.problems) == (1, 1, ("a", "b"), [])
+
+
+@pytest.mark.parametrize("ids", [(0, 1, 2), (7, 3, 900), ("a", "b", "07"), (2**32, 2**64, 2**70)])
+def test_coco_ids_of_any_kind_and_annotations_in_any_order(tmp_path, ids):
+    def change(content):
+        for image in content["images"]:
+            image["id"] = ids[image["id"]]
+        for box in content["annotations"]:
+            box["image_id"] = ids[box["image_id"]]
+        content["annotations"].insert(1, content["annotations"].pop())
+
+    write_coco(tmp_path, change)
+    assert contents(datasets.load(tmp_path)) == TRUTH
+
+
+def test_written_coco_reads_back_here_and_in_pycocotools(tmp_path):
+    from pycocotools.coco import COCO
+
+    write_coco(tmp_path, lambda content: content["annotations"][1].update(iscrowd=1, area=7))
+    whole, problems = datasets.load_all(tmp_path)
+    datasets.write_coco(whole, tmp_path / "again.json")
+    assert datasets.load_all(tmp_path / "again.json")[0].fingerprints() == whole.fingerprints() and not problems
+    coco = COCO(tmp_path / "again.json")
+    box = coco.imgToAnns[1][1]
+    assert (coco.cats[box["category_id"]]["name"], box["bbox"], box["iscrowd"], box["area"]) == (
+        "no",
+        [40, 10, 40, 30],
+        1,
+        7,
+    )
+
+
+def test_cvat_tags_are_classes(tmp_path):
+    draw(tmp_path / "images")
+    tags = {"a.jpg": '<tag label="cat"/>', "b é.jpg": "", "c.JPG": '<tag label="dog"/>'}
+    images = "".join(f'<image name="{name}">{tag}</image>' for name, tag in tags.items())
+    (tmp_path / "annotations.xml").write_text(f"<annotations>{images}</annotations>")
+    whole, problems = datasets.load_all(tmp_path / "annotations.xml")
+    assert (whole.task, whole.classes, whole.images.names) == ("classification", ("cat", "dog"), ["a.jpg", "c.JPG"])
+    assert [problem.message for problem in problems] == ["1 images have no class; left out"]
+
+
+def test_a_yolo_label_file_with_no_image_is_listed(tmp_path):
+    write_yolo(tmp_path)
+    (tmp_path / "train/images/c.JPG").unlink()
+    assert str(tmp_path / "train/labels/c.txt") in [problem.file for problem in datasets.summarise(tmp_path).problems]
+
+
+def test_a_vast_annotation_file_is_refused_unread(tmp_path):
+    with (tmp_path / "instances.json").open("wb") as file:
+        file.truncate(2**31 + 1)
+    with pytest.raises(PpalError, match="larger than the limit of 2 GiB"):
+        datasets.load(tmp_path)

@@ -1,4 +1,4 @@
-"""Against Datumaro, on which CVAT's import and export are built. `make test-datumaro` runs this; `make test` does not."""
+"""Against Datumaro, on which CVAT's import and export are built. Only `make test-datumaro` runs this."""
 
 import json
 import os
@@ -20,11 +20,12 @@ source, kind, target = sys.argv[1:]
 data = datumaro.Dataset.import_from(source, kind)
 names = [label.name for label in data.categories()[datumaro.AnnotationType.label]]
 items = sorted(data, key=lambda item: item.id)
-shapes = lambda item: [[names[one.label], *map(float, getattr(one, "points", []))] for one in item.annotations]
+ordered = lambda item: sorted(item.annotations, key=lambda one: one.label)
+shapes = lambda item: [[names[one.label], *map(float, getattr(one, "points", []))] for one in ordered(item)]
 print(json.dumps([[item.id, item.media.data.shape[:2], shapes(item)] for item in items]))
-first = items[0].annotations[0]
+first, *rest = ordered(items[0])
 moved = datumaro.Bbox(5, 6, 30, 40, label=1) if hasattr(first, "points") else datumaro.Label(1)
-data.put(items[0].wrap(annotations=[moved, *items[0].annotations[1:]]))
+data.put(items[0].wrap(annotations=[moved, *rest]))
 data.export(target, kind, save_media=False)
 """
 
@@ -49,5 +50,5 @@ def test_it_reads_what_we_send_and_we_read_what_it_returns(sent, tmp_path, task,
     expected = (
         [(CLASSES[1], 5, 6, 35, 46), SUGGESTED[1]] if task == "detection" else [(CLASSES[1], 0, 0, WIDTH, HEIGHT)]
     )
-    assert_boxes(edited.boxes, expected)
+    assert_boxes(sorted(edited.boxes), expected)
     assert [answer.state for answer in others] == ["pending"] * (len(NAMES) - 1)

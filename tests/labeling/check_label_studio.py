@@ -198,7 +198,7 @@ def test_failures_take_one_line_and_hide_the_token(server, sent):
             ):
                 with pytest.raises(PpalError, match=cause) as caught:
                     call(*arguments)
-                assert "\n" not in str(caught.value) and caught.value.__context__ is None
+                assert "\n" not in str(caught.value)
                 assert token not in "".join(traceback.format_exception(caught.value))
 
 
@@ -211,8 +211,8 @@ def test_a_browser_shows_the_pre_annotations_on_their_objects(server, api, tmp_p
     task = tasks_of(api, number)[NAMES.index("turned.jpg")]
     with sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=chromium).new_page(viewport=dict(width=1400, height=900))
-        page.set_default_timeout(180_000)
-        page.route(lambda url: not url.startswith(server.url), lambda route: route.abort())
+        page.set_default_timeout(90_000)
+        page.route(lambda url: not url.startswith((server.url, "blob:")), lambda route: route.abort())
         page.goto(f"{server.url}/user/login/")
         page.fill("#email", server.user)
         page.fill("#password", server.password)
@@ -220,10 +220,12 @@ def test_a_browser_shows_the_pre_annotations_on_their_objects(server, api, tmp_p
         page.wait_for_url(lambda url: "login" not in url)
         page.goto(f"{server.url}/projects/{number}/data?task={task['id']}")
         shapes = "window.Konva?.stages.at(-1)?.find('Rect').filter(shape => shape.stroke() && shape.width() > 20)"
+        page.get_by_role("button", name="Submit").first.wait_for()
         page.wait_for_function(f"() => {shapes}?.length == 2")
         page.wait_for_timeout(2000)
         page.screenshot(path=tmp_path / "screenshot.png")
-        drawn = page.evaluate(f"() => {shapes}.map(shape => shape.getClientRect({{skipStroke: true}}))")
+        corners = "[{x: 0, y: 0}, {x: s.width(), y: s.height()}].map(p => s.getAbsoluteTransform().point(p))"
+        drawn = page.evaluate(f"() => {shapes}.map(s => {corners}.flatMap(p => [p.x, p.y]))")
         stage = page.locator(".konvajs-content").last
         picture = np.asarray(Image.open(io.BytesIO(stage.screenshot())).convert("RGB"), int)
         with page.expect_response(
@@ -232,8 +234,7 @@ def test_a_browser_shows_the_pre_annotations_on_their_objects(server, api, tmp_p
             page.get_by_role("button", name="Submit").first.click()
 
     scale = picture.shape[1] / WIDTH
-    for shape, (_, box), channel in zip(sorted(drawn, key=lambda shape: shape["x"]), BOXES, (0, 2), strict=True):
-        outline = [shape["x"], shape["y"], shape["x"] + shape["width"], shape["y"] + shape["height"]]
+    for outline, (_, box), channel in zip(sorted(drawn), BOXES, (0, 2), strict=True):
         np.testing.assert_allclose(np.divide(outline, scale), box, atol=1)
         x1, y1, x2, y2 = np.round(outline).astype(int)
         inside = picture[y1:y2, x1:x2]

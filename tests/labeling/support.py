@@ -77,7 +77,7 @@ def by_image(answers):
 
 def assert_boxes(found, expected, tolerance=0.01):
     """Both are lists of (class, x1, y1, x2, y2, ...), in the same order."""
-    assert [box[0] for box in found] == [box[0] for box in expected]
+    assert [box[0] for box in found] == [box[0] for box in expected], found
     np.testing.assert_allclose([box[1:5] for box in found], [box[1:5] for box in expected], atol=tolerance)
 
 
