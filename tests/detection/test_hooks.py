@@ -2,6 +2,8 @@
 
 import pickle
 
+import numpy as np
+import pytest
 import torch
 
 import ppal.learners.detection  # noqa: F401
@@ -10,6 +12,12 @@ import ppal.learners.detection  # noqa: F401
 from mmengine.config import Config
 from mmengine.runner import Runner
 
+from ppal import datasets
+from ppal.learners import Training, tasks
+from ppal.learners.engine.hooks import FiniteLossHook
+from ppal.learners.protocol import LearnerSettings
+from ppal.learners.ranks import Ranks
+from ppal.progress import Progress
 from tests.support import results_of
 
 
@@ -37,3 +45,18 @@ def test_a_runs_config_and_model_work_in_stock_mmdetection(finished, scenes, tmp
     boxes = pickle.loads((tmp_path / "boxes.pkl").read_bytes())[0]["pred_instances"]
     assert len(boxes["labels"]) > 0 and boxes["features"].shape == (len(boxes["labels"]), 64)
     assert (boxes["probs"][torch.arange(len(boxes["labels"])), boxes["labels"]] >= boxes["scores"]).all()
+
+
+def test_a_resumed_ddod_has_the_weights_of_an_undisturbed_one(scenes, tmp_path, monkeypatch):
+    options = {"model.backbone.model_name": "test_resnet", "model.backbone.pretrained": False}
+    options |= {"model.neck.in_channels": [48, 192, 96], "train_dataloader.batch_size": 2, "train_cfg.max_epochs": 2}
+    config, data = tasks.compose("detection", Config(), "ddod", options), datasets.load(scenes).val.take(np.arange(2))
+    learner = tasks.create_learner(config, {}, LearnerSettings(checkpoint_seconds=0), data, Ranks(), Progress())
+    learner.fit(Training(data, data.images, tmp_path / "whole", 0))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(FiniteLossHook, "after_train_iter", lambda _, runner, **__: 1 / (runner.iter - 1))
+        learner.fit(Training(data, data.images, tmp_path / "resumed", 0))
+    assert (tmp_path / "resumed/resume.pth").exists()
+    learner.fit(Training(data, data.images, tmp_path / "resumed", 0))
+    weights = [torch.load(tmp_path / name / "model.pth")["state_dict"] for name in ("whole", "resumed")]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)

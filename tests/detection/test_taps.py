@@ -22,15 +22,10 @@ from ppal.learners.detection.taps import choose_box_tap, choose_positive_tap
 from ppal.learners.detection.taps.boxes import GeneralBoxTap
 from ppal.learners.engine.configs import nodes, read_config
 from ppal.learners.engine.difficulty import RunningDifficulty, sample_difficulty
+from tests.detection import weights
 
-STOCK = {
-    "faster-rcnn": "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py",
-    "retinanet": "retinanet/retinanet_r50_fpn_1x_coco.py",
-    "ssd": "ssd/ssd300_coco.py",
-    "fcos": "fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py",
-    "atss": "atss/atss_r50_fpn_1x_coco.py",
-    "ddod": "ddod/ddod_r50_fpn_1x_coco.py",
-    "fcos in strides": "fcos/fcos_r50-caffe_fpn_gn-head-center-normbbox-centeronreg-giou_1x_coco.py",
+STOCK = weights.STOCK | {
+    "fcos in strides": "fcos/fcos_r50-caffe_fpn_gn-head-center-normbbox-centeronreg-giou_1x_coco.py"
 }
 CLASSES = 5
 SCALE = 2.0, 1.6  # from the original image to the network's input
@@ -69,31 +64,7 @@ def detector(request):
         config.test_cfg.rpn.max_per_img, config.train_cfg.rcnn.sampler.num = 100, 64
     torch.manual_seed(0)
     model, batch = MODELS.build(config).eval(), make_batch(request.param)
-
-    def standardise(name):
-        def hook(layer, _, output):
-            if name not in done:
-                done.add(name)
-                factor = (0.1 if "reg" in name.rpartition(".")[2] or "reg_convs" in name else 1) / output.std()
-                for parameter in layer.parameters():
-                    parameter *= factor
-                return output * factor
-
-        return hook
-
-    done = set()
-    layers = [
-        (n, m)
-        for n, m in model.named_modules()
-        if isinstance(m, torch.nn.Conv2d | torch.nn.Linear) and "offset" not in n
-    ]
-    handles = [layer.register_forward_hook(standardise(name)) for name, layer in layers]
-    with torch.no_grad():
-        model.test_step(deepcopy(batch))
-        for handle in handles:
-            handle.remove()
-        if request.param.startswith("fcos"):
-            model.bbox_head.conv_reg.bias += 2
+    weights.standardise(model, batch)
     return request.param, model, batch
 
 

@@ -5,7 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from mmcv.transforms import Compose, LoadImageFromFile
+from mmcv.transforms import Compose
 from mmdet.datasets import BaseDetDataset
 from mmdet.registry import DATASETS
 from mmengine.config import Config
@@ -13,7 +13,7 @@ from mmengine.config import Config
 from ppal.arrays import Ints, spans
 from ppal.datasets import Dataset, Images
 from ppal.errors import PpalError, explained
-from ppal.learners.detection.decoding import Remembered
+from ppal.learners.detection.decoding import quicken
 from ppal.learners.engine.configs import nodes, type_name
 
 
@@ -25,12 +25,10 @@ def _describe(images: Images, row: int) -> dict[str, Any]:
 class LabelledImages(BaseDetDataset):
     """A `Dataset` for mmdet. Nothing is filtered out: an image confirmed to be empty was paid for, and teaches too."""
 
-    def __init__(self, dataset: Dataset, pipeline: Sequence[Any]) -> None:
+    def __init__(self, dataset: Dataset, pipeline: Sequence[Any], reduce: bool = False) -> None:
         self._dataset = dataset
         super().__init__(metainfo={"classes": dataset.classes}, pipeline=pipeline)
-        steps = self.pipeline.transforms
-        if steps and type(steps[0]) is LoadImageFromFile:
-            steps[0] = Remembered(steps[0])
+        quicken(self.pipeline.transforms, reduce, remember=True)
 
     def load_data_list(self) -> list[dict[str, Any]]:
         data = self._dataset
@@ -50,7 +48,7 @@ class LabelledImages(BaseDetDataset):
             return super().prepare_data(idx)
 
 
-def training_set(config: Config, labelled: Dataset) -> tuple[Any, Ints]:
+def training_set(config: Config, labelled: Dataset, reduce: bool = False) -> tuple[Any, Ints]:
     """The config's training set, wrappers such as mosaic included, over our images. Also, which items are landscape."""
 
     def build(node: dict[str, Any]) -> Any:
@@ -58,7 +56,7 @@ def training_set(config: Config, labelled: Dataset) -> tuple[Any, Ints]:
             return build(node["datasets"][0])
         if "dataset" in node:
             return DATASETS.build({**node, "dataset": build(node["dataset"])})
-        return LabelledImages(labelled, node["pipeline"])
+        return LabelledImages(labelled, node["pipeline"], reduce)
 
     dataset = build(deepcopy(config.train_dataloader.dataset))
     sizes = (dataset.get_data_info(index) for index in range(len(dataset)))
@@ -68,12 +66,13 @@ def training_set(config: Config, labelled: Dataset) -> tuple[Any, Ints]:
 class UnlabelledImages:
     """Images through the pipeline of the config's evaluation loader. An item is (chunk, row)."""
 
-    def __init__(self, loader: dict[str, Any], chunks: Sequence[Images]) -> None:
+    def __init__(self, loader: dict[str, Any], chunks: Sequence[Images], reduce: bool = False) -> None:
         pipeline = next((node["pipeline"] for node in nodes(loader) if "pipeline" in node), None)
         if pipeline is None:
             raise PpalError("the config has no val_dataloader with a pipeline")
         self._chunks = chunks
         self._pipeline = Compose([step for step in pipeline if type_name(step) != "LoadAnnotations"])
+        quicken(self._pipeline.transforms, reduce, remember=False)
 
     def __getitem__(self, item: tuple[int, int]) -> Any:
         images, row = self._chunks[item[0]], item[1]

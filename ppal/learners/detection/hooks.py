@@ -43,6 +43,17 @@ class ClassDifficultyHook(DifficultyHook):
             self._tap.__exit__()
 
 
+class LevelCountsHook(Hook):
+    """DDOD weighs its levels by the positives that it has counted so far, which stock checkpoints leave out."""
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        checkpoint["level_counts"] = list(bare_model(runner).bbox_head.cls_num_pos_samples_per_level)
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        if runner._resume and "level_counts" in checkpoint:
+            bare_model(runner).bbox_head.cls_num_pos_samples_per_level = checkpoint["level_counts"]
+
+
 @HOOKS.register_module()
 class BoxColumnsHook(Hook):
     """Adds each box's `features` and `probs` to `pred_instances` in a Runner's test loop, for evaluators to read."""

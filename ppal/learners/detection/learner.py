@@ -1,21 +1,21 @@
 """The detection learner."""
 
+import os
 from collections.abc import Mapping, Sequence, Set
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
 import torch
-from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
-from mmdet.models.roi_heads.bbox_heads import BBoxHead
+from mmdet.models.dense_heads import DDODHead
 from mmdet.registry import MODELS
 from mmdet.utils import register_all_modules
 from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
 from mmengine.hooks import Hook
 from mmengine.model import revert_sync_batchnorm
-from torch import nn
 
-from ppal.arrays import Floats, Ints
+from ppal.arrays import Floats, Ints, in_groups
 from ppal.datasets import Dataset, Images
 from ppal.errors import explained
 from ppal.learners import addons
@@ -23,20 +23,23 @@ from ppal.learners.detection import metrics
 from ppal.learners.detection.addons import attach_addons
 from ppal.learners.detection.data import UnlabelledImages, training_set
 from ppal.learners.detection.difficulty import matched_difficulty
-from ppal.learners.detection.hooks import ClassDifficultyHook
+from ppal.learners.detection.hooks import ClassDifficultyHook, LevelCountsHook
 from ppal.learners.detection.recipes import without_flips
+from ppal.learners.detection.reduced import reduce_precision
 from ppal.learners.detection.shortlist import can_shortlist, shortlist
 from ppal.learners.detection.tables import batch_table, tapped_columns
-from ppal.learners.detection.taps import BoxTap, DenseTap, choose_box_tap, choose_positive_tap
-from ppal.learners.detection.taps.boxes import DenseBoxTap
+from ppal.learners.detection.taps import DenseTap, choose_box_tap, choose_positive_tap
 from ppal.learners.detection.transfers import small_losses_on_host, upload_without_waiting
 from ppal.learners.engine.configs import type_name
+from ppal.learners.engine.folding import fold, foldable
 from ppal.learners.engine.learner import EngineLearner
-from ppal.learners.engine.precision import channels_last, in_bfloat16, in_float32
 from ppal.learners.protocol import TASK_COLUMNS, Evaluation, LearnerSettings, Request
 from ppal.learners.ranks import Ranks
 from ppal.predictions import Predictions
 from ppal.progress import Progress
+
+GPU_BATCH = 8
+SHAPE_TOLERANCE = 0.04  # of the aspect ratio: 32 pixels in 800
 
 
 class DetectionLearner(EngineLearner):
@@ -52,10 +55,13 @@ class DetectionLearner(EngineLearner):
     ) -> None:
         super().__init__(config if settings.flip else without_flips(config), settings, sample.classes, ranks, progress)
         self.metric_names: Sequence[str] = metrics.COCO_METRICS if settings.metric == "coco" else metrics.VOC_METRICS
+        self._exact = settings.precision == "float32"  # then nothing is done that changes stock results by rounding
+        self._own_batches = ranks.device != "cpu" and self.batch_size == 1 and not self._exact
+        if self._own_batches:
+            self._loading_threads = min(GPU_BATCH, os.cpu_count() or 1)
         register_all_modules()
         with explained("the config does not give a working detector"):
-            self._model = revert_sync_batchnorm(self._build_detector()).eval()
-            self._tap, widths = self._choose_tap(sample.images)
+            widths = self._prepare_for_prediction(sample.images)
         self._host = addons.Host("detection", widths)
         attach_addons(self._model, addons.create(settings.addons, self._host))
         lacking = addons.COLUMNS - self._model.addons.columns
@@ -75,14 +81,22 @@ class DetectionLearner(EngineLearner):
         return matched_difficulty(predictions, truth)
 
     def _training_set(self, labelled: Dataset, unlabelled: Images) -> tuple[Any, Ints]:
-        return training_set(self._config, labelled)
+        return training_set(self._config, labelled, reduce=not self._exact)
 
     def _hooks(self) -> list[Hook]:
         configured = any(type_name(hook) == "ClassDifficultyHook" for hook in self._config.get("custom_hooks") or [])
-        return [] if configured else [ClassDifficultyHook()]
+        counts_levels = isinstance(getattr(self._model, "bbox_head", None), DDODHead)
+        return [ClassDifficultyHook()] * (not configured) + [LevelCountsHook()] * counts_levels
 
     def _inputs(self, chunks: Sequence[Images]) -> Any:
-        return UnlabelledImages(self._loading, chunks)
+        return UnlabelledImages(self._loading, chunks, reduce=not self._exact)
+
+    def _plan(self, chunk: Images) -> list[Ints]:
+        """Stock configs predict one image at a time, which starves a GPU. Nearly equal shapes need no more padding."""
+        if not self._own_batches:
+            return super()._plan(chunk)
+        shapes = (np.log(chunk.sizes[:, 0] / chunk.sizes[:, 1]) / SHAPE_TOLERANCE).round()
+        return [rows for shape in np.unique(shapes) for rows in in_groups(np.flatnonzero(shapes == shape), GPU_BATCH)]
 
     def _predict_batch(self, names: list[str], batch: Any, requests: Mapping[str, Request]) -> dict[str, Predictions]:
         self._tap.columns = {column for request in requests.values() for column in tapped_columns(self._tap, request)}
@@ -94,39 +108,42 @@ class DetectionLearner(EngineLearner):
             }
 
     @torch.no_grad()
-    def _choose_tap(self, sample: Images) -> tuple[BoxTap, list[int]]:
-        """The model's tap, and the widths of its pyramid."""
+    def _prepare_for_prediction(self, sample: Images) -> list[int]:
+        """Build `_model` and try it on an image. Returns the widths of its pyramid."""
+        model = self._model = revert_sync_batchnorm(self._build_detector(for_training=False)).eval()
+        upload_without_waiting(model.data_preprocessor)
         batch = pseudo_collate([self._inputs([sample])[0, 0]])
-        tap = choose_box_tap(self._model, lambda: self._model.test_step(deepcopy(batch)))
-        if isinstance(tap, DenseBoxTap) and can_shortlist(tap.head):
-            shortlist(tap.head)
-        upload_without_waiting(self._model.data_preprocessor)
-        with tap:
-            self._model.test_step(batch)
-            return tap, [level.shape[1] for level in tap.pyramid_maps]
+        self._foldable: dict[str, str] = {}
+        if not self._exact:
+            self._foldable = foldable(model, model.extract_feat, model.data_preprocessor(deepcopy(batch))["inputs"])
+            fold(model, self._foldable)
+        self._tap = choose_box_tap(model, lambda: model.test_step(deepcopy(batch)))
+        with self._tap:
+            model.test_step(batch)
+            return [level.shape[1] for level in self._tap.pyramid_maps]
 
     def _build(self, pretrained: bool = True) -> Any:
-        model = self._build_detector()
+        model = self._build_detector(for_training=True)
         model.backbone.is_init = not pretrained  # `init_weights` passes over a module that is marked as done
         attach_addons(model, addons.create(self._settings.addons, self._host))
+        on_gpu = self._ranks.device != "cpu"
+        if not on_gpu:  # on a GPU, the many small kernels of each step's folding would cost what it saves
+            fold(model, self._foldable, for_training=True)
         # Between ranks, stock losses average their counts over NCCL, which takes no tensor from the host.
-        alone_on_gpu = self._ranks.size == 1 and self._ranks.device != "cpu"
-        on_host = alone_on_gpu and not model.addons and isinstance(choose_positive_tap(model), DenseTap)
+        on_host = on_gpu and self._ranks.size == 1 and not model.addons
+        on_host = on_host and isinstance(choose_positive_tap(model), DenseTap)
         if upload_without_waiting(model.data_preprocessor, labels_too=not on_host) and on_host:
             small_losses_on_host(model.bbox_head)
         return model
 
-    def _build_detector(self) -> Any:
+    def _build_detector(self, for_training: bool) -> Any:
         device = self._ranks.device
         model = MODELS.build(deepcopy(self._config.model)).to(device)
+        dense = can_shortlist(getattr(model, "bbox_head", None))
+        if dense and not for_training:
+            shortlist(model.bbox_head)
         if device == "cpu" and can_shortlist(getattr(model, "rpn_head", None)):
             shortlist(model.rpn_head)
         if self._bfloat16:
-            channels_last(model)
-            model.extract_feat = in_bfloat16(model.extract_feat, device)
-            for head in [layer for layer in model.modules() if isinstance(layer, BaseDenseHead | BBoxHead)]:
-                head.forward = in_bfloat16(head.forward, device)
-                for name, layer in head.named_children():
-                    if "reg" in name and isinstance(layer, nn.Conv2d | nn.Linear):  # 8 bits are too few for a box
-                        layer.forward = in_float32(layer.forward, device)  # type: ignore[method-assign]
+            reduce_precision(model, device, widen_maps=not dense, widen_outputs=for_training or not dense)
         return model

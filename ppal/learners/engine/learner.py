@@ -1,7 +1,9 @@
 """The part of a learner that is the same for every task."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -39,6 +41,7 @@ class EngineLearner(ABC):
     """Trains on MMEngine's Runner, loads checkpoints and batches images. A subclass sets `_model`, which predicts."""
 
     _model: Any
+    _loading_threads = 0  # if any, they prepare images for prediction in place of the config's workers
     compares_in_one_pass = False
 
     def __init__(
@@ -141,9 +144,7 @@ class EngineLearner(ABC):
         return checkpoint[DIFFICULTY_KEY]["value"].numpy() if DIFFICULTY_KEY in checkpoint else None
 
     def predict(self, chunks: Sequence[Images], requests: Mapping[str, Request]) -> Iterator[dict[str, Predictions]]:
-        # Images of like shape share a batch, which keeps the padding small.
-        orders = [np.argsort(chunk.sizes[:, 0] / chunk.sizes[:, 1], kind="stable") for chunk in chunks]
-        plans = [in_groups(order, self.batch_size) for order in orders]
+        plans = [self._plan(chunk) for chunk in chunks]
         batches = self._batches(chunks, plans, self._inputs(chunks))
         for chunk, plan in zip(chunks, plans, strict=True):
             kept, parts = [], []
@@ -155,11 +156,17 @@ class EngineLearner(ABC):
             parts = parts or [dict.fromkeys(requests, Predictions.empty([], len(self._classes)))]
             yield {key: Predictions.concat([part[key] for part in parts]).take(np.argsort(kept)) for key in requests}
 
+    def _plan(self, chunk: Images) -> list[Ints]:
+        """The rows of each batch. Images of like shape share one, which keeps the padding small."""
+        return in_groups(np.argsort(chunk.sizes[:, 0] / chunk.sizes[:, 1], kind="stable"), self.batch_size)
+
     def _batches(
         self, chunks: Sequence[Images], plans: Sequence[Sequence[Ints]], inputs: Any
     ) -> Iterator[tuple[list[int], Any]]:
         """For each group of rows in each chunk's plan: those that can be decoded, and their inputs."""
         items = ((index, rows) for index, plan in enumerate(plans) for rows in plan)
+        if self._loading_threads:
+            return _in_threads(_Batches(chunks, inputs).__getitem__, items, self._loading_threads)
         workers = self._loading.get("num_workers", 0)
         return iter(DataLoader(_Batches(chunks, inputs), None, sampler=items, collate_fn=tuple, num_workers=workers))
 
@@ -189,6 +196,15 @@ class _Batches(torch.utils.data.Dataset):
                 if decoded(self.chunks[chunk], row) is not None:
                     raise  # the fault is the pipeline's
         return list(loaded), pseudo_collate(list(loaded.values())) if loaded else None
+
+
+def _in_threads(job: Callable[[Any], Any], items: Iterator[Any], threads: int) -> Iterator[Any]:
+    """`map`, with each thread one item ahead. Unlike workers, threads need no shared memory for their batches."""
+    with ThreadPoolExecutor(threads) as pool:
+        ahead = deque(pool.submit(job, item) for item in islice(items, threads))
+        while ahead:
+            ahead.extend(pool.submit(job, item) for item in islice(items, 1))
+            yield ahead.popleft().result()
 
 
 def stack_levels(levels: Sequence[Tensor]) -> Tensor:

@@ -27,12 +27,13 @@ def _float32(values: Any) -> Any:
     return tree_map_only(Tensor, lambda tensor: tensor.float() if tensor.is_floating_point() else tensor, values)
 
 
-def in_bfloat16(function: Callable[..., Any], device: str) -> Callable[..., Any]:
-    """`function` under autocast. It returns float32, so that losses, decoding and NMS keep their precision."""
+def in_bfloat16(function: Callable[..., Any], device: str, widen: bool = True) -> Callable[..., Any]:
+    """`function` under autocast. With `widen` it returns float32, for losses, decoding and NMS."""
 
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         with torch.autocast(torch.device(device).type, torch.bfloat16):
-            return _float32(function(*args, **kwargs))
+            results = function(*args, **kwargs)
+        return _float32(results) if widen else results
 
     return wrapped
 

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn.modules.utils import _pair
 
 from ppal.errors import PpalError
+from ppal.learners.detection.repairs import interpolation
 
 Size = int | tuple[int, int]
 
@@ -58,7 +59,8 @@ def roi_align(
         raise unavailable(f"roi_align with pool_mode={pool_mode!r}")
     # torchvision's backward has no bfloat16 on a CPU, and a box of NaN, as in a diverging run, crashes the process.
     rois = rois.float().nan_to_num(0, 0, 0)
-    return tv.roi_align(input.float(), rois, output_size, spatial_scale, sampling_ratio, aligned).to(input.dtype)
+    op = interpolation.roi_align if interpolation.suits(input) and len(rois) else tv.roi_align
+    return op(input.float(), rois, _pair(output_size), spatial_scale, sampling_ratio, aligned).to(input.dtype)
 
 
 def modulated_deform_conv2d(
@@ -76,6 +78,8 @@ def modulated_deform_conv2d(
     """torchvision tells both numbers of groups from the shapes."""
     mask = None if mask is None else mask.float()
     geometry = _pair(stride), _pair(padding), _pair(dilation)
+    if interpolation.suits(input) and weight.shape[1] == input.shape[1] and offset.shape[1] == 2 * weight[0, 0].numel():
+        return interpolation.deform_conv2d(input, offset, weight, bias, *geometry, mask)
     with torch.autocast(input.device.type, enabled=False):
         return tv.deform_conv2d(input.float(), offset.float(), weight, bias, *geometry, mask).to(input.dtype)
 

@@ -253,7 +253,9 @@ class GeneralBoxTap(BoxTap):
             pooled = []
             for level in self.pyramid_maps:
                 cells = fractions * boxes.new_tensor([level.shape[3], level.shape[2]] * 2)
-                pooled.append(roi_align(level[image, None].float(), [cells], 1, sampling_ratio=3, aligned=True))
+                pooled.append(
+                    roi_align(level[image, None].float(), [cells.to(level.device)], 1, sampling_ratio=3, aligned=True)
+                )
             sample.pred_instances.features = torch.cat(pooled, 1).flatten(1)
         return samples
 

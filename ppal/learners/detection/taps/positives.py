@@ -107,6 +107,10 @@ class RoITap(PositiveTap):
         self._wrap(self.head, "loss_and_target", self._on_loss)
 
     def _on_loss(self, stock: Callable[..., Any], **arguments: Any) -> Any:
+        self._record(arguments)
+        return stock(**arguments)
+
+    def _record(self, arguments: dict[str, Any]) -> None:
         start = 0
         for sample in arguments["sampling_results"]:  # each image's RoIs are its positives, then its negatives
             # True boxes that were added as proposals would make every class look easy.
@@ -117,7 +121,6 @@ class RoITap(PositiveTap):
             boxes = self.head.bbox_coder.decode(sample.pos_priors[proposed].detach(), deltas)
             self._add(labels, arguments["cls_score"].detach()[rows], False, boxes, sample.pos_gt_bboxes[proposed])
             start += len(sample.priors)
-        return stock(**arguments)
 
 
 def choose_positive_tap(model: Any) -> PositiveTap | None:
