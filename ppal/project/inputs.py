@@ -33,19 +33,17 @@ def parse_classes(text: str | None) -> tuple[str, ...]:
 
 
 def checkpoint_classes(task: str, config: Config, checkpoint: Path, given: tuple[str, ...]) -> tuple[str, ...]:
-    """The names of a checkpoint's classes: the first list that is as long as its head is wide.
+    """The names of a checkpoint's classes: its own, or else `given`, or else the config's.
 
     A config that was cut down from a stock one often keeps the stock data set's names, and its checkpoints carry them.
     """
     count, configured = tasks.stated_classes(task, config)
     own = stated_classes(read_checkpoint(checkpoint))
-    lists = [names for names in (own, given, *configured) if names]
-    fitting = [names for names in lists if len(names) == count] or [own or given]
-    if own and len(own) != count and count in map(len, configured) and fitting[0] != given:
-        fitting = [own]  # the config is still the stock one, and the checkpoint was trained with other classes
-    if not fitting[0] or (count and len(fitting[0]) != count and count not in map(len, configured)):
-        raise PpalError(f"neither {checkpoint} nor the config names the model's {count} classes; pass --classes")
-    return fitting[0]
+    left_over = own in configured and len(own) != count
+    for names in (() if left_over else own, given, *(names for names in configured if len(names) == count)):
+        if names:
+            return names
+    raise PpalError(f"neither {checkpoint} nor the config names the model's classes; pass --classes")
 
 
 def earlier_labels(path: Path, root: Path, progress: Progress) -> Dataset:

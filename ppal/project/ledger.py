@@ -109,7 +109,7 @@ class ProjectLedger(Ledger):
                 db, images.take(images.named([name for name in verdicts if name not in before])), "pending", None
             )
             latest = dict(db.execute("SELECT image, boxes FROM labels ORDER BY id"))
-            entries = {}
+            entries: dict[str, Any] = {}
             for image, verdict in verdicts.items():
                 outcome = _outcome(verdict, before.get(image), latest.get(image))
                 tally[outcome] += 1

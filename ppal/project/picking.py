@@ -42,7 +42,8 @@ class Picked:
         picks = query.plan(budget)
         if not picks:
             raise PpalError("no image that can be decoded is left to pick")
-        return cls(picks, *(pool.take(pool.named(list(map(str, ids)))) for ids in (picks.image_ids, query.unreadable)))
+        images, unreadable = (pool.take(pool.named([*map(str, ids)])) for ids in (picks.image_ids, query.unreadable))
+        return cls(picks, images, unreadable)
 
     def batch(self, title: str, salt: str, task: str, classes: tuple[str, ...], min_score: float) -> Batch:
         """Its name ends in a hash, so that no other project's answers can be taken for its own."""

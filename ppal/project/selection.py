@@ -146,7 +146,9 @@ def _images(order: Order, root: Path, out: Path, progress: Progress) -> tuple[Sc
 
 def _by_model(job: _Job, config: Config, out: Path, stack: ExitStack) -> tuple[Picked, tuple[str, ...]]:
     team, checkpoint = job.team, Path(job.order.checkpoint or "").expanduser()
-    classes = checkpoint_classes(_TASK, config, checkpoint, parse_classes(job.order.classes))
+    classes = checkpoint_classes(_TASK, config, checkpoint, given := parse_classes(job.order.classes))
+    if given and given != classes:
+        raise PpalError(f"{checkpoint} names its own classes ({some(classes)}); leave out --classes")
     tasks.set_classes(_TASK, config, classes)
     labels, settings = job.labels_of(classes), job.settings.model_copy(update={"checkpoint": checkpoint})
     learner, _ = create_learners(config, {}, settings, job.strategy, sample_for(labels, job.free), team, job.progress)

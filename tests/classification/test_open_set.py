@@ -50,7 +50,9 @@ def test_the_query_takes_the_lowest_of_each_cluster_in_turn_and_then_the_rest():
     probs = np.eye(3)[[0, 0, 0, 1, 1, 2, 2]]
     heads = np.repeat([[0.01], [0.02], [0.03], [0.3], [0.2], [0.002], [0.001]], 2, axis=1)
     columns = dict(one_vs_all=heads, centre_distances=np.zeros((7, 0)), embedding=probs)
-    assert ppal.select(classified(probs, image_columns=columns), 7, "eoal", options={"eoal": dict(clusters=2)}).image_ids == [0, 4, 1, 3, 2, 6, 5]
+    assert ppal.select(
+        classified(probs, image_columns=columns), 7, "eoal", options={"eoal": dict(clusters=2)}
+    ).image_ids == [0, 4, 1, 3, 2, 6, 5]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from ppal.learners.engine.checkpoints import read_checkpoint
-from tests.support import ROOT, TINY, TINY_CLASSIFIER, outcome_of, ppal_cli, results_of
+from tests.support import ROOT, TINY, TINY_CLASSIFIER, TINY_SEGMENTER, outcome_of, ppal_cli, results_of
 
 
 def launch(script, *arguments, **variables):
@@ -128,3 +128,19 @@ def test_a_whole_classifier_on_two_ranks(digits, tmp_path):
     arguments = "--data", digits, "--strategy", "vaal+badge", "--rounds", 1, "--work-dir", tmp_path
     assert "on 2 × cpu" in output_of(launch("dist_al_train.sh", TINY_CLASSIFIER, 2, *arguments))
     assert [one["images"] for one in results_of(tmp_path)["rounds"]] == [20, 25]
+
+
+def test_eoal_on_two_ranks_picks_as_on_one(digits, tmp_path):
+    arguments = [TINY_CLASSIFIER, "--data", digits, "--frozen", "--known", "20%", "--strategy", "eoal", "--budget", 20]
+    arguments += ["--cfg-options", "model.dropout=0", "model.hidden=8", "al.precision=float32", "--work-dir"]
+    output_of(launch("dist_al_train.sh", arguments[0], 2, *arguments[1:], tmp_path / "two"))
+    assert ppal_cli("run", *arguments, tmp_path / "one").code == 0
+    one, two = (results_of(tmp_path / name)["rounds"] for name in ("one", "two"))
+    assert one[0]["unknown"] and [set(step["picked"]) for step in one] == [set(step["picked"]) for step in two]
+
+
+def test_segmentation_on_two_ranks(shapes, tmp_path):
+    arguments = ["--data", shapes, "--strategy", "cod", "--semi-supervised", "--work-dir", tmp_path]
+    assert "on 2 × cpu" in output_of(launch("dist_al_train.sh", TINY_SEGMENTER, 2, *arguments))
+    assert [one["images"] for one in results_of(tmp_path)["rounds"]] == [8, 12, 16]
+    assert results_of(tmp_path)["rounds"][2]["metrics"]["mIoU"] > 0.6

@@ -166,3 +166,18 @@ def test_the_demos_score_rises_each_round(tmp_path):
     scores = [one["metrics"]["AP"] for one in results_of(tmp_path)["rounds"]]
     assert scores == sorted(scores) and scores[-1] > scores[0] + 0.1
     assert (tmp_path / "picks.png").stat().st_size and (tmp_path / "learning-curve.png").stat().st_size
+
+
+@pytest.mark.parametrize("name", ["ppal", "random"])
+def test_images_that_cannot_be_decoded_are_passed_over(finished, scenes, tmp_path, name):
+    data = shutil.copytree(scenes, tmp_path / "data")
+    broken = [*sorted(data.glob("train/*"))[:20], data / "val/val-0000.png"]
+    for path in broken:  # the header and the end stay sound
+        path.write_bytes(path.read_bytes()[:200] + bytes(600) + path.read_bytes()[800:])
+    quick = ["--checkpoint", finished / "round-0/model.pth", "--cfg-options", "train_cfg.max_epochs=1"]
+    done = ppal_cli(
+        "run", TINY, "--data", data, "--strategy", name, "--budget", 60, "--work-dir", tmp_path / "a", *quick
+    )
+    assert done.code == 0, done.err
+    assert "cannot be decoded: train-00" in done.out and "cannot be decoded: val-0000.png" in done.out
+    assert [one["images"] for one in results_of(tmp_path / "a")["rounds"]] == [12, 40]

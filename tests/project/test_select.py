@@ -5,9 +5,11 @@ from signal import SIGKILL
 import cv2
 import numpy as np
 import pytest
+import torch
 
 import ppal
 from ppal.labeling import read_manifest
+from ppal.learners.engine.checkpoints import read_checkpoint
 from ppal.predictions import write_shard
 from tests.loop import victim
 from tests.project.annotator import picks_of, succeeds, true_boxes
@@ -127,3 +129,15 @@ def test_bad_input_is_refused_in_one_line_and_makes_nothing(command, tmp_path, m
     done = ppal_cli(*command, tmp_path / "out", *more)
     assert done.code == 1 and cause in done.err and done.err.count("\n") == 1
     assert not (tmp_path / "out").exists()
+
+
+def test_a_checkpoint_that_carries_the_stock_names_needs_the_real_ones(command, finished, images, tmp_path):
+    from mmdet.datasets import CocoDataset
+
+    checkpoint = read_checkpoint(finished / "round-2/model.pth")
+    meta = {"dataset_meta": {"classes": CocoDataset.METAINFO["classes"]}}
+    torch.save({"state_dict": checkpoint["state_dict"], "meta": meta}, tmp_path / "stock.pth")
+    stock = [*command, tmp_path / "out", "--checkpoint", tmp_path / "stock.pth", "--detector", finished / "config.py"]
+    assert "pass --classes" in ppal_cli(*stock).err
+    succeeds(*stock, "--classes", ",".join("abcdefghij"))
+    assert read_manifest(tmp_path / "out", images).classes == tuple("abcdefghij")

@@ -48,7 +48,7 @@ def _stock_resnet(backbone: dict[str, Any]) -> dict[str, Any] | None:
     maps = backbone.get("out_indices", (1, 2, 3, 4))
     if type_name(backbone) != "TimmBackbone" or not depth or min(maps) < 1:
         return None
-    kept = {key: backbone[key] for key in ("frozen_stages", "norm_eval") if key in backbone}
+    kept: dict[str, Any] = {key: backbone[key] for key in ("frozen_stages", "norm_eval") if key in backbone}
     return {"type": "ResNet", "depth": int(depth[1]), "out_indices": tuple(index - 1 for index in maps), **kept}
 
 

@@ -25,11 +25,11 @@ def pixel_mean(column: str, probs: Tensor, before: Tensor | None) -> Tensor:
 def mean_iou(predictions: Predictions, truth: Dataset) -> Evaluation:
     """IoU over all pixels of the set, from `runs`. A class that is neither present nor predicted is left out."""
     classes = len(truth.classes)
-    confusion = np.zeros(classes * classes, np.int64)
+    counts = np.zeros(classes * classes, np.int64)
     for row, span in enumerate(spans(predictions.counts)):
         true, found = truth.mask(row).ravel(), np.repeat(predictions.labels[span], predictions["runs"][span])
-        confusion += np.bincount((true.astype(np.int64) * classes + found)[true != IGNORED], minlength=classes**2)
-    confusion = confusion.reshape(classes, classes)
+        counts += np.bincount((true.astype(np.int64) * classes + found)[true != IGNORED], minlength=classes**2)
+    confusion = counts.reshape(classes, classes)
     right = np.diag(confusion)
     union = confusion.sum(0) + confusion.sum(1) - right
     per_class = {truth.classes[label]: float(right[label] / union[label]) for label in np.flatnonzero(union)}
