@@ -10,7 +10,7 @@ import numpy as np
 
 from ppal.arrays import Bools, Floats, Ints, owners
 from ppal.datasets.dataset import IGNORED, Dataset, Images, sort_key
-from ppal.datasets.images import BadImage, inspect
+from ppal.datasets.images import BadImage, as_on_disk, inspect
 from ppal.datasets.masks import check_masks, mask_classes
 from ppal.datasets.records import Boxes, Part, Problem, Record
 from ppal.errors import some
@@ -50,9 +50,10 @@ def assemble(part: Part, ignore: int | None = None) -> tuple[Dataset, list[Probl
 
     named = {value: name for value, name in mask_classes(part.values, ignore).items() if name}
     classes, numbers = _numbered([named[value] for value in sorted(named)] or part.classes)
-    folded = Counter(name.casefold() for name in classes)
-    if alike := [name for name in classes if folded[name.casefold()] > 1]:
-        problems.append(Problem(str(part.source), "", f"{some(alike)} differ only in case; kept as separate classes"))
+    folded = Counter(map(likeness, classes))
+    if alike := [name for name in classes if folded[likeness(name)] > 1]:
+        message = f"{some(alike)} differ only in case or the like; kept as separate classes"
+        problems.append(Problem(str(part.source), "", message))
     dataset = Dataset(images, classes, counts, numbers[boxes.labels[at]], corners, boxes.ignored[at], areas, part.task)
     if part.task == "segmentation":
         values = np.full(256, IGNORED, np.uint8)
@@ -80,6 +81,11 @@ def tidy(name: str) -> str:
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", unicodedata.normalize("NFC", name)).split())
 
 
+def likeness(name: str) -> str:
+    """The same for names that may be one class, mistyped."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".,;")
+
+
 def _numbered(written: Iterable[str]) -> tuple[tuple[str, ...], Ints]:
     """The distinct classes, and the number of each written name."""
     places: dict[str, int] = {}
@@ -104,6 +110,8 @@ def _header(record: Record, problems: list[Problem]) -> tuple[int, int, int] | N
     """None for a damaged image, which is passed over."""
     if not record.name.isascii() and record.name.encode(errors="replace").decode() != record.name:
         problems.append(Problem(ascii(record.path), "", "the file's name is not UTF-8; rename it", fatal=True))
+    if (path := as_on_disk(record.path)) != record.path:
+        record.name, record.path = "/".join(path.split("/")[-1 - record.name.count("/") :]), path
     try:
         header = inspect(record.path)
     except BadImage as error:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ppal.datasets.dataset import base_name
+from ppal.datasets.images import as_on_disk
 from ppal.datasets.records import Box, Corners, Part, Problem, Record
 
 UNKNOWN = "(unknown)"  # the label by which an annotator says that an image is irrelevant, or of no known class
@@ -65,7 +66,8 @@ def locate(path: Path, subset: str, names: list[str]) -> list[tuple[str, str]]:
 
     def found(place: tuple[Path, bool]) -> int:
         folder, flat = place
-        return sum(os.path.isfile(folder / (base_name(name) if flat else name)) for name in sample)  # noqa: PTH113
+        paths = (as_on_disk(str(folder / (base_name(name) if flat else name))) for name in sample)
+        return sum(map(os.path.isfile, paths))
 
     best = max(places, key=found)
     folder, flat = best if found(best) else (path.parent, False)
@@ -88,7 +90,7 @@ def part_of(path: Path, split: str, task: str, classes: list[str], frames: list[
     places = locate(path, frames[0].subset if frames else "", [frame.name for frame in frames])
     for frame, (name, image) in zip(frames, places, strict=True):
         record = Record(name, image, source, frame.boxes, frame.size, frame.relative)
-        left_out.update(f"{kind} shapes enclose no object" for kind in frame.unread)
+        left_out.update(f"{kind} shapes give no box" for kind in frame.unread)
         if frame.unknown:
             left_out[f"images are marked {UNKNOWN}"] += 1
         elif task == "detection":

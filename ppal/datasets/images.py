@@ -5,6 +5,7 @@ import warnings
 import zlib
 from pathlib import Path
 from typing import BinaryIO
+from unicodedata import normalize
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -60,6 +61,16 @@ def inspect(path: str) -> tuple[int, int, int]:
     return width, height, zlib.crc32(tail, length)
 
 
+def as_on_disk(path: str) -> str:
+    """macOS takes both Unicode forms of an accent for one name, so a list made there may have the other."""
+    if path.isascii():
+        return path
+    folder, name = os.path.split(path)
+    forms = ("NFC", "NFD")
+    spellings = [path, *(os.path.join(folder, normalize(form, name)) for form in forms)]  # noqa: PTH118
+    return next(filter(os.path.exists, [*spellings, *(normalize(form, path) for form in forms)]), path)
+
+
 def decode(path: str, deep: bool = False) -> Array:
     """(H, W, 3) in OpenCV's BGR order, after EXIF rotation. Bytes, unless `deep` keeps a 16-bit file's values."""
     inspect(path)  # the limits; and some versions of OpenCV would fill a truncated JPEG with grey
@@ -94,7 +105,7 @@ def _decode(path: str, data: bytes, deep: bool = False) -> Array:
 
 
 def _unread(path: str, error: Exception) -> BadImage:
-    if isinstance(error, FileNotFoundError):
+    if isinstance(error, FileNotFoundError) or "\0" in path:
         return BadImage(path, "missing")
     cause = getattr(error, "strerror", None)  # the system's errors have one, and Pillow's have none
     return BadImage(path, f"unreadable: {cause}" if cause else "corrupt")

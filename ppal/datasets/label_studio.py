@@ -15,7 +15,8 @@ from ppal.datasets.records import Box, Corners, Part, Problem, flag, number, sta
 from ppal.errors import PpalError
 
 _SHAPES = ("rectangle", "polygon", "ellipse")
-_OTHER_SHAPES = ("keypoint", "brush", "bitmask", "vector", "magicwand")
+_MARKS = ("keypoint", "vector")  # shapes that enclose no object
+_REMARKS = ("relation", "choices", "textarea", "rating", "number", "taxonomy", "datetime")
 
 
 @dataclass(frozen=True)
@@ -139,11 +140,11 @@ def _path(url: str) -> str:
 def _add(frame: Frame, items: list[dict[str, Any]], size: tuple[int, int] | None, place: str) -> None:
     typed = [(str(item.get("type")).lower(), item["value"]) for item in items if isinstance(item.get("value"), dict)]
     shapes = [(kind, value) for kind, value in typed if kind.removesuffix("labels") in _SHAPES]
-    if others := [kind for kind, _ in typed if kind.startswith(_OTHER_SHAPES)]:
+    if others := [kind for kind, _ in typed if kind.startswith(_MARKS)]:
         frame.unread.append(others[0].removesuffix("labels"))
     elif not shapes:
-        if any(item.get("type") not in ("relation", "choices", "textarea", "rating", "number") for item in items):
-            frame.unread.append(str(items[0].get("type")))
+        if strange := [item.get("type") for item in items if item.get("type") not in _REMARKS]:
+            raise PpalError(f"a result of the type {strange[0]!r:.40} gives no box; redraw or delete it")
         frame.tags += [name for kind, value in typed if kind == "choices" for name in _names(value, kind)]
     # Scripts that write results may give several shapes one id.
     apart = [name for kind, value in typed if kind == "labels" for name in _names(value, kind)]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from ppal.arrays import Ints
 from ppal.datasets.dataset import IGNORED, Dataset
@@ -103,7 +104,7 @@ def value_counts(dataset: Dataset) -> tuple[Ints, list[Problem]]:
 
     def count(row: int) -> Problem | None:
         try:
-            counts[row] = np.bincount(raw.mask(row).ravel(), minlength=256)
+            counts[row] = Image.fromarray(raw.mask(row)).histogram()
         except PpalError as error:
             return Problem("", "", str(error), fatal=True)
         return None

@@ -28,7 +28,8 @@ class Problem:
     fatal: bool = False
 
     def __str__(self) -> str:
-        return ": ".join(filter(None, (self.file, self.place, self.message)))
+        text = ": ".join(filter(None, (self.file, self.place, self.message)))
+        return re.sub(r"[\x00-\x1f\x7f]", lambda found: repr(found[0])[1:-1], text)  # one line, whatever the names
 
 
 class Box(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from ppal.datasets import Problem, tidy
-from ppal.datasets.assemble import mend
+from ppal.datasets.assemble import likeness, mend
 from ppal.datasets.coco import parse_coco
 from ppal.datasets.cvat import image_frames
 from ppal.datasets.dataset import base_name
@@ -73,14 +73,15 @@ class Reader:
 
     def add(self, data: bytes, source: str) -> bool:
         """Read one file; False if it is of another kind than the tools' exports."""
-        if re.match(rb"[^\w{\[<]*<", data):
+        suffix = source.rstrip("'").lower().rpartition(".")[2]
+        if suffix == "xml" or re.match(rb"[^\w{\[<]*<", data):
             return self._cvat_xml(data, source)
         if is_label_studio(data):
             self._label_studio(data, source)
         elif re.match(rb"\W*?\{", data) and b'"images"' in data:
             self._cvat_coco(data, source)
         else:
-            if source.rstrip("'").lower().endswith((".json", ".xml")):
+            if suffix == "json":
                 parse_json(data, source)  # a damaged export must not pass for some other file
             return False
         return True
@@ -217,8 +218,8 @@ class Reader:
             return self._classes[written]
         if not (name := tidy(written)):
             raise PpalError(f"{source}: a label is blank")
-        if name not in self._classes and (alike := [one for one in self._classes if one.casefold() == name.casefold()]):
-            raise PpalError(f"{source}: the label {name!r} differs from the class {alike[0]!r} only in case; rename it")
+        if name not in self._classes and (alike := [one for one in self._classes if likeness(one) == likeness(name)]):
+            raise PpalError(f"{source}: the label {name!r} is nearly the class {alike[0]!r}; rename it")
         return self._classes.setdefault(name, name)
 
     def _keep(self, image: str, state: State, boxes: list[Label], precedence: tuple[bool, str]) -> None:

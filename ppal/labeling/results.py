@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import msgspec
 import numpy as np
@@ -82,7 +83,8 @@ def _decode(data: bytes, source: str) -> tuple[list[_Detection], Index]:
     except RecursionError as error:
         raise PpalError(f"{source}: nested too deeply to be an annotation file") from error
     except (msgspec.MsgspecError, ValueError) as error:
-        raise PpalError(f"{source}: not COCO results: {error}") from error
+        hint = "; it holds NaN or Infinity" if b"NaN" in data or b"Infinity" in data else ""
+        raise PpalError(f"{source}: not COCO results: {error}{hint}") from error
     whole = _Whole(content) if isinstance(content, list) else content
     return whole.annotations, parse_index({"images": whole.images or [], "categories": whole.categories or []}, source)
 
@@ -91,7 +93,7 @@ class _Finder:
     """Finds an image by its name, by the end of its path, by its stem, or by the number that its stem is."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self.names = list(names)
+        self.names = [normalize("NFC", name) for name in names]
         self._exact = {name: row for row, name in enumerate(self.names)}
         self._by_stem: dict[str, list[int]] = {}
         for row, name in enumerate(self.names):
@@ -102,7 +104,7 @@ class _Finder:
         return stem.lstrip("0") if stem.isdigit() else stem
 
     def rows(self, written: str, is_number: bool) -> list[int]:
-        name = written.replace("\\", "/")
+        name = normalize("NFC", written).replace("\\", "/")
         if name in self._exact:
             return [self._exact[name]]
         base = base_name(name)
@@ -188,7 +190,7 @@ def _unnamed(ids: list[str], classes: tuple[str, ...], source: str) -> dict[str,
 def _vectors(found: list[_Detection], at: Ints, key: str) -> Floats | None:
     if not any(getattr(one, key) and memoryview(getattr(one, key)) != b"null" for one in found):
         return None
-    decoder, table = msgspec.json.Decoder(list[float]), None
+    decoder, table = msgspec.json.Decoder(list[float], strict=False), None
     for row, number in enumerate(at.tolist()):
         try:
             values = decoder.decode(getattr(found[number], key))

@@ -115,6 +115,7 @@ def test_coco_as_tools_write_it(tmp_path):
             image.update(id=str(image["id"] + 2**33), file_name="C:\\Users\\me\\" + image["file_name"], width=None)
         for box in content["annotations"]:
             box.update(image_id=float(box["image_id"] + 2**33), category_id=str(box["category_id"]), iscrowd="0")
+        content["images"][1]["file_name"] = "b e\N{COMBINING ACUTE ACCENT}.jpg"
         first, second, third = content["annotations"]
         first["bbox"], second["bbox"] = [30, 25, -20, -20], ["40", "10", "60", "30"]
         content["annotations"].append({**third, "bbox": [5, 5, 0, 9]})
@@ -161,9 +162,11 @@ def test_sizes_are_those_of_the_image_that_the_model_sees(tmp_path, suffix):
         (write_cvat, "annotations.xml", 'height="40"', 'height="80"', "stated to be 80×80"),
         (write_cvat, "annotations.xml", "<annotations>", '<!DOCTYPE a [<!ENTITY e "x">]><annotations>', "entities"),
         (write_label_studio, "export.json", '["cat"]', '["cat", "no"]', "task 1: a rectangle has 2 labels"),
+        (write_label_studio, "export.json", '"rectanglelabels",', '"rect",', "the type 'rect' gives no box"),
+        (write_coco, "instances.json", '"a.jpg"', r'"a\u0000\n.jpg"', r"a\\x00\\n.jpg is missing"),
         (write_label_studio, "export.json", '"x": 12.5', '"x": null', "task 1: x or y is missing"),
         (write_label_studio, "export.json", '["cat"]', "[" * 100_000, "nested too deeply"),
-        (write_yolo, "data.yaml", "[cat, no]", "[" * 3000, "not valid YAML"),
+        (write_yolo, "data.yaml", "[cat, no]", "[" * 700, "not valid YAML"),
         (write_yolo, "train/labels/c.txt", "1\t", "2\t", "c.txt: line 1: class 2 is not among the 2"),
         (write_yolo, "train/labels/c.txt", "0.125 0.125", "10 5", "look like pixels"),
         (write_yolo, "train/labels/c.txt", "0.25 0.25", "0.25", "3 values follow the class"),

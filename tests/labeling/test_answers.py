@@ -202,7 +202,7 @@ def twice(root):
         (SHAPE, lambda root: root.find("image").set("width", "200"), "was labelled as 200×200, but is 320×200"),
         (SHAPE, twice, "is there twice, with different labels"),
         (SHAPE, lambda root: root.append(fromstring("<track/>")), "export as CVAT for images"),
-        (SHAPE.replace("red", "Red"), None, "only in case"),
+        (SHAPE.replace("red", "Red"), None, "is nearly the class 'red'"),
         (SHAPE.replace("40", "10"), None, "none of its boxes has an area"),
         ('<polyline label="red" points="1,2;3,4"/>', None, "polyline gives no box"),
         ('<tag label="red"/>', None, "has the tag 'red' but no box"),
@@ -221,7 +221,7 @@ def test_label_studios_lossy_and_foreign_exports_are_refused(sent, tmp_path):
         from_label_studio(one, tmp_path, change=lambda tasks: tasks[0].update(tasks[0].pop("data"), annotator=1))
     with pytest.raises(PpalError, match="was labelled as 200×320"):
         from_label_studio(one, tmp_path, dict(result=[rectangle("red", 1, 2, 3, 4, size=(HEIGHT, WIDTH))]))
-    with pytest.raises(PpalError, match="brush gives no box"):
+    with pytest.raises(PpalError, match="'brushlabels' gives no box"):
         from_label_studio(one, tmp_path, dict(result=[dict(type="brushlabels", value=dict(brushlabels=["red"]))]))
     with pytest.raises(PpalError, match="is from these batches"):
         read_answers(one.folder / "label-studio/tasks.json", [replace(one.batch, name="batch-001-another")])

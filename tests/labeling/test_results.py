@@ -25,7 +25,7 @@ def read(folder, *changes, index=None, classes=None, **options):
         (dict(image_id=7), 0),
         (dict(image_id="000007"), 0),
         (dict(image_id="night/a"), 2),
-        (dict(image_id="v1.2 é"), 3),
+        (dict(image_id="v1.2 e\N{COMBINING ACUTE ACCENT}"), 3),
         (dict(image_id="C:\\photos\\day\\a.jpg"), 1),
         (dict(file_name="/photos/night/a.jpg"), 2),
     ],
