@@ -15,7 +15,8 @@ _AUGMENTATION_GROUPS = 8
 
 def resnet(options: ResNetOptions) -> nn.Module:
     """ResNet-18 with a 3×3 stem and no classifier. It gives 8 × `width` features."""
-    net = timm.create_model("resnet18", num_classes=0, channels=[options.width * 2**stage for stage in range(4)])
+    # timm would start each block as the identity, from which a short training learns less.
+    net = timm.create_model("resnet18", num_classes=0, channels=_plan(options)[0], zero_init_last=False)
     net.conv1 = nn.Conv2d(3, net.bn1.num_features, 3, options.stem_stride, padding=1, bias=False)
     net.maxpool = nn.Identity()
     return net
