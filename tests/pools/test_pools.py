@@ -15,11 +15,13 @@ import torch
 import ppal
 from ppal import datasets
 from ppal.learners.engine.checkpoints import read_checkpoint
+from ppal.learners.engine.configs import read_config
 from ppal.learners.pretext import base, study
 from ppal.learners.pretext.options import OPTIONS
 from ppal.loop.pools import NAMES, check_initial
+from ppal.loop.settings import Settings
 from tests.pools.victim import first_batch, tiny
-from tests.support import ROOT
+from tests.support import ROOT, ppal_cli, results_of
 
 
 @pytest.fixture
@@ -43,7 +45,12 @@ def same_weights(one, other):
 
 @pytest.mark.parametrize("name", ["simclr", "vae", "rotation", "inpainting", "scan", "deepcluster"])
 def test_the_loss_falls_and_the_outcome_is_not_constant(images, tmp_path, losses, name):
-    options = dict(steps=50, lr=0.01) | dict(scan=dict(head_steps=60), deepcluster=dict(alternations=2)).get(name, {})
+    own = dict(
+        simclr=dict(steps=70, width=8, batch_size=32, lr=0.003),
+        scan=dict(head_steps=60),
+        deepcluster=dict(alternations=1),  # new clusters raise the loss again
+    )
+    options = dict(steps=50, lr=0.01) | own.get(name, {})
     table, picks = first_batch(images, tiny(name, **options), tmp_path)
     early, late = np.mean(losses[name][:5]), np.mean(losses[name][-10:])
     assert late < (early - 0.3 if name == "scan" else 0.9 * early)  # SCAN's is negative
@@ -142,6 +149,46 @@ def test_interrupted_training_gives_the_same_model(images, tmp_path, monkeypatch
     assert first_batch(images, settings, tmp_path / "cut")[1].image_ids == undisturbed.image_ids
     assert len(steps) == (13 if name == "scan" else 7), "only the interrupted step is taken twice"
     assert same_weights(tmp_path / "whole", tmp_path / "cut")
+
+
+@pytest.mark.parametrize(
+    ("name", "amounts"),
+    [
+        ("cifar10", ("10%", 5000)),
+        ("cifar100", ("10%", 5000)),
+        ("tiny-imagenet", ("10%", 10000)),
+        ("mnist", ("0.1%", 60)),
+    ],
+)
+def test_the_protocols_have_the_published_amounts(name, amounts):
+    config = read_config(f"ppal::initial/{name}.py")
+    settings = Settings.parse("al", config.al)
+    assert (settings.initial, settings.budget, settings.rounds, settings.warm_start) == (*amounts, 5, False)
+    assert config.model.backbone == "resnet18" and not config.model.pretrained
+
+
+def test_a_protocol_runs_shortened_from_the_batch_that_the_pretext_picks(digits, images, tmp_path):
+    settings = tiny("vae").model_copy(update={"flip": False})
+    options = [f"al.initial_options.{key}={value}" for key, value in settings.initial_options.items()]
+    options += ["train_cfg.max_epochs=1", "al.min_epoch_steps=1", "model.size=8", "val_dataloader.num_workers=0"]
+    options += ["train_dataloader.num_workers=0", "optim_wrapper.optimizer.lr=0.001"]
+    arguments = [
+        "--data",
+        digits,
+        "--initial-strategy",
+        "vae",
+        "--initial",
+        10,
+        "--rounds",
+        0,
+        "--work-dir",
+        tmp_path / "run",
+    ]
+    done = ppal_cli("run", "ppal::initial/mnist.py", *arguments, "--cfg-options", *options)
+    assert done.code == 0, done.err
+    assert sorted(results_of(tmp_path / "run")["initial"]) == sorted(
+        first_batch(images, settings, tmp_path)[1].image_ids
+    )
 
 
 def on_two_ranks(*arguments, **variables):

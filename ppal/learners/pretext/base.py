@@ -89,10 +89,11 @@ class _PretextHook(Hook):
 def train(model: Pretext, settings: LearnerSettings, folder: Path, ranks: Ranks, progress: Progress) -> None:
     """AdamW, with a warm-up and a cosine. The loader only counts the steps, since the model draws its own batches."""
     options, model.ranks = model.setup.options, ranks
+    optimizer = {"type": "AdamW", "lr": options.lr, "betas": (0.9, 0.95), "weight_decay": 0.05, "fused": True}
     config = {
         "train_dataloader": {"batch_size": ranks.size},
         "train_cfg": {"type": "IterBasedTrainLoop", "max_iters": options.steps},
-        "optim_wrapper": {"optimizer": {"type": "AdamW", "lr": options.lr, "weight_decay": 0.05, "fused": True}},
+        "optim_wrapper": {"optimizer": optimizer},
         "param_scheduler": [
             {"type": "LinearLR", "start_factor": 0.1, "by_epoch": False, "end": options.steps // 20 + 2},
             {"type": "CosineAnnealingLR", "eta_min_ratio": 0.02, "by_epoch": False},

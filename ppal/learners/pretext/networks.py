@@ -14,12 +14,15 @@ _AUGMENTATION_GROUPS = 8
 
 
 def resnet(options: ResNetOptions) -> nn.Module:
-    """ResNet-18 with a 3×3 stem and no classifier. It gives 8 × `width` features."""
+    """ResNet-18 with a 3×3 stem and no classifier. It gives 8 × `width` features.
+
+    Each image is standardised first, or the early steps would go on unlearning brightness and contrast.
+    """
     # timm would start each block as the identity, from which a short training learns less.
     net = timm.create_model("resnet18", num_classes=0, channels=_plan(options)[0], zero_init_last=False)
     net.conv1 = nn.Conv2d(3, net.bn1.num_features, 3, options.stem_stride, padding=1, bias=False)
     net.maxpool = nn.Identity()
-    return net
+    return nn.Sequential(nn.GroupNorm(1, 3, eps=1e-3, affine=False), net)
 
 
 def _plan(options: Options) -> tuple[list[int], int]:

@@ -14,7 +14,7 @@ _MAX_BYTES = 4 * 2**30
 class Options(Section):
     steps: Annotated[int, Field(ge=1, le=10**6)] = 1000
     batch_size: Annotated[int, Field(ge=2, le=8192)] = 128
-    lr: Annotated[float, Field(gt=0, le=0.1)] = 2e-3
+    lr: Annotated[float, Field(gt=0, le=0.1)] = 3e-3
     size: Annotated[int, Field(ge=16, le=256, multiple_of=16)] = 32
     sample: Annotated[int, Field(ge=2)] = 20_000
     width: Annotated[int, Field(ge=1, le=256)] = 32
