@@ -9,6 +9,7 @@ from ppal.datasets import Images
 from ppal.errors import PpalError, unknown
 from ppal.learners.pretext.options import OPTIONS, parse_options
 from ppal.learners.pretrained import Embedder, check_embedder
+from ppal.learners.pretrained.pixels import none_decoded
 from ppal.learners.ranks import Ranks
 from ppal.loop.settings import Settings
 from ppal.predictions import Pool, Predictions
@@ -47,7 +48,9 @@ def initial_pool(
     if name == "random" or not images:
         return strategies.create("random"), Predictions.empty(images.names, num_classes)
     if name in _ON_EMBEDDINGS:
-        return strategies.create(name, {name: options}), Embedder(settings, cache, ranks, progress).images(images)
+        if not (embeddings := Embedder(settings, cache, ranks, progress).images(images)):
+            raise none_decoded(images)
+        return strategies.create(name, {name: options}), embeddings
     from ppal.learners.pretext.study import SCORERS, Study
 
     outputs, values = Study(images, settings, cache, ranks, progress).run(name, options, num_classes)

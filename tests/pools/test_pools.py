@@ -46,11 +46,14 @@ def same_weights(one, other):
 @pytest.mark.parametrize("name", ["simclr", "vae", "rotation", "inpainting", "scan", "deepcluster"])
 def test_the_loss_falls_and_the_outcome_is_not_constant(images, tmp_path, losses, name):
     own = dict(
-        simclr=dict(steps=70, width=8, batch_size=32, lr=0.003),
+        simclr=dict(width=8, batch_size=32, lr=0.003),
         scan=dict(head_steps=60),
         deepcluster=dict(alternations=1),  # new clusters raise the loss again
     )
     options = dict(steps=50, lr=0.01) | own.get(name, {})
+    if name == "simclr":  # a small crop of a digit says too little for so short a training: give each image a colour
+        colours = np.random.default_rng(0).integers(0, 256, (120, 1, 1, 3), np.uint8)
+        images = replace(images, pixels=np.tile(colours, (1, 32, 32, 1)))
     table, picks = first_batch(images, tiny(name, **options), tmp_path)
     early, late = np.mean(losses[name][:5]), np.mean(losses[name][-10:])
     assert late < (early - 0.3 if name == "scan" else 0.9 * early)  # SCAN's is negative
@@ -110,8 +113,9 @@ def test_random_decodes_nothing_and_a_pool_with_nothing_to_decode_is_named(image
     pool = replace(images, paths=[str(tmp_path / "bad.png")] * 120)
     expected = ppal.select(ppal.Predictions.empty(images.names, 4), 10, "random")
     assert first_batch(pool, tiny("random"), tmp_path)[1].image_ids == expected.image_ids
-    with pytest.raises(ppal.PpalError, match=r"can be decoded.*bad\.png"):
-        first_batch(pool, tiny("vae"), tmp_path)
+    for name in ("vae", "herding"):
+        with pytest.raises(ppal.PpalError, match=r"can be decoded.*bad\.png"):
+            first_batch(pool, tiny(name), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from sklearn.cluster import kmeans_plusplus
 
 from ppal.arrays import Array, Floats, Ints
 from ppal.datasets import Images
-from ppal.errors import PpalError
 from ppal.learners.engine.checkpoints import checksum, read_checkpoint
 from ppal.learners.engine.precision import channels_last, uses_bfloat16
 from ppal.learners.engine.sampling import derive_seed
@@ -21,7 +20,7 @@ from ppal.learners.pretext.clustering import DeepCluster, Scan
 from ppal.learners.pretext.options import Options, ResNetOptions, parse_options
 from ppal.learners.pretext.scoring import VAE, Inpainting, Rotation, SimCLR
 from ppal.learners.pretrained.cache import Stored, VectorCache, fingerprint, sole_use
-from ppal.learners.pretrained.pixels import in_full_batches, squares
+from ppal.learners.pretrained.pixels import in_full_batches, none_decoded, squares
 from ppal.learners.protocol import MODEL_FILE, LearnerSettings
 from ppal.learners.ranks import Ranks
 from ppal.neighbours import k_means, nearest
@@ -122,7 +121,7 @@ class Study:
                 filled += len(rows)
                 show(int(rows[-1]) + 1)
         if not filled:
-            raise PpalError(f"none of the pool's images can be decoded; one is {sample.paths[0]}")
+            raise none_decoded(sample)
         pixels[filled:] = pixels[np.arange(len(sample) - filled) % filled]
         return pixels
 

@@ -32,6 +32,10 @@ def decoded(images: Images, row: int) -> Array | None:
         return None
 
 
+def none_decoded(images: Images) -> PpalError:
+    return PpalError(f"none of the pool's images can be decoded; one is {images.paths[0]}")
+
+
 def ahead(job: Callable[[int], T], rows: Sequence[int], lead: int) -> Iterator[T]:
     """`map` on threads, at most `lead` results ahead of the reader. OpenCV works without the interpreter's lock."""
     with ThreadPoolExecutor(_THREADS) as threads:
