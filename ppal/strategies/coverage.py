@@ -59,11 +59,12 @@ class TypiClust(Selector):
         both = np.concatenate([known, points])
         copies = repeats(both)  # they would make any image typical, and teach nothing
         centres, own = cluster(both[~copies], min(len(known) + count, self.max_clusters), context.rng, context.device)
-        clusters, spread = np.zeros(len(both), np.int64), np.zeros(len(both))
+        clusters: Ints = np.zeros(len(both), np.int64)
+        spread: Floats = np.zeros(len(both))
         clusters[~copies], spread[~copies] = own, self._spread(both[~copies], own, context.device)
         clusters[copies] = nearest(both[copies], centres, device=context.device)[1][:, 0]
         sizes, labels = (np.bincount(part, minlength=len(centres)) for part in (own, clusters[: len(known)]))
-        clusters, spread, copies = (column[len(known) :] for column in (clusters, spread, copies))
+        clusters, spread, copies = clusters[len(known) :], spread[len(known) :], copies[len(known) :]
         visit = labels[clusters] + turns(clusters, np.where(copies, np.inf, spread))
         best = np.lexsort((-sizes[clusters], visit, copies))[:count]
         scores = {"cluster": clusters[best], "cluster_size": sizes[clusters[best]], "neighbour_distance": spread[best]}
@@ -124,7 +125,8 @@ class Herding(Selector):
     def select(self, candidates: Predictions, count: int, context: Context) -> Picks:
         import torch
 
-        doubt, width = np.ones(len(candidates)), 1.0
+        doubt: Floats = np.ones(len(candidates))
+        width = 1.0
         _, known = _vectors(candidates, np.zeros(0, np.int64), context.labelled)
         if self.uncertainty and len(candidates.labels):
             doubt, width = self._from_model(candidates, known, context)
@@ -152,13 +154,13 @@ class Herding(Selector):
         """
         if len(known) < 2 or not context.labelled:
             return self._doubt.score(candidates, context), 1.0
-        squared, closest = (part[:, 0] for part in nearest(known, known, 1, context.device, beyond=_SAME))
+        squared, closest = nearest(known, known, 1, context.device, beyond=_SAME)
         if np.isinf(squared.min()):
             return self._doubt.score(candidates, context), 1.0
         if candidates.is_classification and context.truth and (context.truth.counts == 1).all():
             label_of = dict(zip(context.truth.image_ids, context.truth.labels.tolist(), strict=True))
             labels = np.array([label_of.get(image, -1) for image in context.labelled.image_ids])
-            probs = softened(candidates["probs"], float((labels == labels[closest]).mean()))
+            probs = softened(candidates["probs"], float((labels == labels[closest[:, 0]]).mean()))
             columns = candidates.image_ids, candidates.counts, candidates.labels, probs.max(1), probs
             candidates = Predictions(*columns, num_classes=candidates.num_classes, probs_kind="softmax")
         return self._doubt.score(candidates, context), float(squared.min())

@@ -72,7 +72,8 @@ def in_full_batches(
 
     A short batch is filled up. Kernels are chosen by shape, and an output must not depend on what came with its image.
     """
-    kept, outputs = [np.zeros(0, np.int64)], []
+    kept: list[Ints] = [np.zeros(0, np.int64)]
+    outputs = []
     for rows, pixels in squares(images, size, batch_size):
         kept.append(rows)
         full = pixels if len(rows) == batch_size else np.resize(pixels, (batch_size, *pixels.shape[1:]))
