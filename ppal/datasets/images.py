@@ -163,12 +163,12 @@ def _other(path: str, file: BinaryIO, length: int, tail: bytes) -> tuple[int, in
     if image.format not in _OPENCV_FORMATS or (image.format == "TIFF" and image.mode == "F"):
         raise BadImage(path, f"unreadable: OpenCV does not decode this kind of {image.format} file")
     exif, whole = image.info.get("exif") if image.format in ("PNG", "WEBP") else None, True
+    in_doubt = image.format == "WEBP" and orientation(exif) > 4  # only later versions of OpenCV turn these
     if image.format == "PNG":
         file.seek(max(0, length - 2**16 - _TAIL) if b"IEND" in tail else 0)
         end = file.read()
         whole = b"\0\0\0\0IEND\xaeB`\x82" in end
-        if whole and not exif and b"eXIf" in end:  # it may follow the pixels
-            height, width = _decode(path, Path(path).read_bytes()).shape[:2]
+        in_doubt = not exif and b"eXIf" in end  # it may follow the pixels
     elif image.format == "BMP":
         file.seek(2)
         if int.from_bytes(file.read(4), "little") > length:  # some writers state it wrongly
@@ -179,4 +179,7 @@ def _other(path: str, file: BinaryIO, length: int, tail: bytes) -> tuple[int, in
         whole = all(start + size <= length for start, size in zip(starts, sizes, strict=False))
     if not whole:
         raise BadImage(path, "truncated")
+    if in_doubt:
+        height, width = _decode(path, Path(path).read_bytes()).shape[:2]
+        return width, height
     return (height, width) if exif and orientation(exif) > 4 else (width, height)

@@ -98,7 +98,7 @@ class Reader:
         for name in dict.fromkeys(name for batch in self._touched.values() for name in batch.images.names):
             found = self._found.get(name) or [((False, False, ""), Answer(name, "pending", [], None))]
             rank, best = max(found, key=lambda one: one[0])
-            rivals = (other for same_rank, other in found if same_rank == rank)
+            rivals = (other for same_rank, other in found if same_rank == rank and other is not best)
             if any(other.state != best.state or not _same(other.boxes, best.boxes) for other in rivals):
                 raise PpalError(f"{source}: {name} is there twice, with different labels; export one task at a time")
             answers.append(best)
