@@ -10,6 +10,7 @@ from ppal.strategies import (  # noqa: F401  (they register themselves)
     gradients,
     learned,
     openset,
+    pal,
     random,
     uncertainty,
 )
