@@ -30,10 +30,14 @@ def aligned(pool: Pool, truth: Dataset) -> tuple[Predictions, Dataset]:
 
 @dataclass(frozen=True)
 class Extended:
-    """A pool whose tables pass through `extend` as they are read, which adds columns to a copy of each."""
+    """A pool whose tables pass through `extend` as they are read, which adds columns to a copy of each.
+
+    A column that is dear to compute can be kept from `shards`, for a reader that only `take`s it.
+    """
 
     pool: Pool
     extend: Callable[[Predictions], None]
+    in_shards: bool = True
 
     def __len__(self) -> int:
         return len(self.pool)
@@ -43,7 +47,7 @@ class Extended:
         return self.pool.image_ids
 
     def shards(self) -> Iterator[Predictions]:
-        return map(self._extended, self.pool.shards())
+        return map(self._extended, self.pool.shards()) if self.in_shards else self.pool.shards()
 
     def take(self, rows: Ints) -> Predictions:
         return self._extended(self.pool.take(rows))

@@ -2,20 +2,26 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from ppal.arrays import in_groups
 from ppal.datasets import Dataset, Images
 from ppal.errors import PpalError, some
+from ppal.files import atomic
 from ppal.labeling import read_results
 from ppal.learners.pretrained import Embedder
+from ppal.learners.pretrained.cache import fingerprint, image_keys
 from ppal.loop.queries import Query, as_predictions
 from ppal.loop.views import Extended, aligned, on_images, rows_of, with_pretrained
 from ppal.predictions import Pool, Predictions, Shards
 from ppal.progress import Progress
-from ppal.strategies import Context, Strategy
+from ppal.strategies import Context, Scorer, Strategy
 from ppal.strategies.ccms import confident
+
+_IMAGES_A_PART = 256
 
 
 def read_saved(
@@ -46,6 +52,7 @@ def saved_query(
     labels: Dataset,
     strategy: Strategy,
     embedder: Embedder,
+    work: Path,
     context: Context,
     progress: Progress,
 ) -> Query:
@@ -63,18 +70,13 @@ def saved_query(
     seen = seen if predicted else as_predictions(labels)
     own_features = "features" in next(saved.shards()) and (predicted or not len(labels))
 
-    def add_crops(table: Predictions) -> None:
-        sure = confident(table)  # the others take no part, and may be most of the boxes
-        vectors = embedder.crops(everything, table.where(sure))
-        table.instance_columns["features"] = features = np.zeros((len(sure), vectors.shape[1]), np.float32)
-        features[sure] = vectors
-
     pools: list[Pool] = []
     known: Pool = seen
     for stage in strategy.stages.values():
         pools.append(saved)
         if {"features", "embedding"} & set(stage.needs.columns) and not own_features:
-            pools[-1] = Extended(saved, add_crops)
+            add_crops = partial(_add_crops, embedder, everything, work)
+            pools[-1] = Extended(saved, add_crops, in_shards=isinstance(stage, Scorer))
             known = Extended(seen, add_crops) if stage.needs.labelled else known
         if "pretrained" in stage.needs.columns:
             embeddings = embedder.images(everything)
@@ -82,6 +84,22 @@ def saved_query(
     labelled = on_images(known, labels.images.names) if len(labels) else None
     context = replace(context, class_difficulty=difficulty, labelled=labelled, truth=as_predictions(labels))
     return Query(strategy, pools, context, free, progress)
+
+
+def _add_crops(embedder: Embedder, images: Images, work: Path, table: Predictions) -> None:
+    """Only confident boxes get a vector: the others may be most of them. Each part is kept in `work` for a restart."""
+    counted = confident(table)
+    sure, parts = table.where(counted), []
+    own = images.take(images.named([*map(str, table.image_ids)]))
+    for rows in in_groups(np.arange(len(table)), _IMAGES_A_PART):
+        part, files = sure.take(rows), own.take(rows)
+        path = work / f"{fingerprint(image_keys(files), part.counts, part['boxes'])}.npy"
+        if not path.exists():
+            with atomic(path) as scratch:
+                np.save(scratch, embedder.crops(files, part).astype(np.float16))
+        parts.append(np.load(path))
+    table.instance_columns["features"] = features = np.zeros((len(counted), parts[0].shape[1]), np.float32)
+    features[counted] = np.concatenate(parts)
 
 
 def _difficulty(seen: Predictions, truth: Dataset, labels: Dataset) -> np.ndarray:

@@ -1,6 +1,5 @@
 """`ppal select`: one batch from a folder of raw images."""
 
-import hashlib
 import json
 import shutil
 from collections.abc import Mapping
@@ -20,6 +19,7 @@ from ppal.learners import ranks, tasks
 from ppal.learners.engine.checkpoints import checksum
 from ppal.learners.engine.configs import flatten, with_options
 from ppal.learners.pretrained import Embedder
+from ppal.learners.pretrained.cache import fingerprint
 from ppal.learners.ranks import Ranks
 from ppal.loop.budget import Budget
 from ppal.loop.entries import no_labels
@@ -154,8 +154,7 @@ def _by_model(job: _Job, config: Config, out: Path, stack: ExitStack) -> tuple[P
     learner, _ = create_learners(config, {}, settings, job.strategy, sample_for(labels, job.free), team, job.progress)
     learner.load(checkpoint)
     job.progress.note(f"Model: {learner.describe()}")
-    model = json.dumps([flatten(config.to_dict()), checksum(checkpoint)])  # work of another model is not taken up
-    work = out / _WORK / hashlib.sha256(model.encode()).hexdigest()[:16]
+    work = out / _WORK / fingerprint(flatten(config.to_dict()), checksum(checkpoint))  # no other model's is taken up
     team.lead(lambda: stack.enter_context(locked(out / _WORK)))
     work.mkdir(exist_ok=True)
     state = State.of(job.free, no_labels(classes, _TASK), [])
@@ -175,8 +174,9 @@ def _by_saved(job: _Job, out: Path, stack: ExitStack) -> tuple[Picked, tuple[str
         labels, alone = job.labels_of(classes), Ranks(device=job.team.device)
         stack.enter_context(locked(out / _WORK))
         embedder = Embedder(job.settings, job.settings.cache(out / _WORK), alone, job.progress)
+        crops = out / _WORK / fingerprint(job.settings.model_dump(include={"embedder", "embedder_options"}))
         context = Context(np.random.default_rng(job.settings.seed), device=alone.device)
-        query = saved_query(saved, job.free, labels, job.strategy, embedder, context, job.progress)
+        query = saved_query(saved, job.free, labels, job.strategy, embedder, crops, context, job.progress)
         picked = Picked.by(query, job.budget, job.free)
         return replace(picked, seen=on_images(saved, picked.images.names)), classes
 

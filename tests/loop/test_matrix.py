@@ -15,7 +15,7 @@ def test_the_matrix():
     assert list(MATRIX) == strategies.names()
     assert {name for name, tasks in MATRIX.items() if "detection" not in tasks} == {"bald", "dbal", "eoal", "vaal"}
     assert all("segmentation" in MATRIX[name] for name in ("random", "entropy", "margin", "coreset", "cod", "auto"))
-    assert all("classification" in tasks for tasks in MATRIX.values())
+    assert {name for name, tasks in MATRIX.items() if "classification" not in tasks} == {"pal"}
     assert "learning-loss" in ppal_cli("strategies").out
 
 
