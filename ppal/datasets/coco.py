@@ -96,9 +96,9 @@ def parse_coco(data: bytes, source: str, masks_are_crowds: bool = True) -> Coco:
         except PpalError as error:
             faults[at] = str(error)
     kept = np.delete(np.arange(len(items)), list(faults))
-    columns = (column[kept] for column in (images, labels, corners, ignored, areas))
+    columns = images[kept], labels[kept], corners[kept], ignored[kept], areas[kept]
     problems = [Problem(source, f"annotations[{at}]", faults[at], fatal=True) for at in sorted(faults)]
-    return Coco(index, Boxes(*columns, place=lambda row: f"annotations[{kept[row]}]"), problems, file.info)  # type: ignore[misc]
+    return Coco(index, Boxes(*columns, place=lambda row: f"annotations[{kept[row]}]"), problems, file.info)
 
 
 def parse_index(content: Any, source: str) -> Index:

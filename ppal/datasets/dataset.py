@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -115,7 +116,7 @@ class Dataset:
         """Join sets that have the same classes."""
         images = Images.concat([part.images for part in parts])
         names = "counts", "labels", "boxes", "ignored", "areas"
-        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         masks = None if parts[0].masks is None else [path for part in parts for path in part.masks or ()]
         if len({None if part.mask_values is None else part.mask_values.tobytes() for part in parts if len(part)}) > 1:
             raise PpalError("cannot join sets whose masks number their classes differently")

@@ -66,9 +66,9 @@ def as_on_disk(path: str) -> str:
     if path.isascii():
         return path
     folder, name = os.path.split(path)
-    forms = ("NFC", "NFD")
-    spellings = [path, *(os.path.join(folder, normalize(form, name)) for form in forms)]  # noqa: PTH118
-    return next(filter(os.path.exists, [*spellings, *(normalize(form, path) for form in forms)]), path)
+    names = [os.path.join(folder, own) for own in (normalize("NFC", name), normalize("NFD", name))]  # noqa: PTH118
+    spellings = [path, *names, normalize("NFC", path), normalize("NFD", path)]
+    return next((one for one in spellings if os.path.exists(one)), path)  # noqa: PTH110  (it never raises)
 
 
 def decode(path: str, deep: bool = False) -> Array:

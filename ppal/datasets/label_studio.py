@@ -61,7 +61,7 @@ def tasks_of(content: Any, source: str) -> list[Task]:
         try:
             made = objects(item.get("annotations") or [], "'annotations'")
             live = [one for one in made if not flag(one.get("was_cancelled"), "was_cancelled")]
-            chosen = max(reversed(live or made), key=_precedence, default={})
+            chosen: dict[str, Any] = max(reversed(live or made), key=_precedence, default={})
             state: Any = "labelled" if live else "skipped" if made else "pending"
             tasks.append(Task(item["data"], place, state, chosen, _precedence(chosen)))
         except PpalError as error:

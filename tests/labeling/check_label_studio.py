@@ -15,7 +15,6 @@ from ppal.arrays import spans
 from ppal.labeling import UNKNOWN, read_answers
 from ppal.labeling.server import pull, push
 from tests.labeling.support import (
-    BOXES,
     CLASSES,
     HEIGHT,
     NAMES,
@@ -208,7 +207,9 @@ def test_a_browser_shows_the_pre_annotations_on_their_objects(server, api, tmp_p
     from playwright.sync_api import sync_playwright
 
     batch, number = pushed(server, tmp_path, name="batch-001-browser")
-    task = tasks_of(api, number)[NAMES.index("turned.jpg")]
+    for task in tasks_of(api, number):
+        if task["data"]["image_id"] != "turned.jpg":
+            annotate(api, task, [])
     with sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=chromium).new_page(viewport=dict(width=1400, height=900))
         page.set_default_timeout(90_000)
@@ -218,7 +219,8 @@ def test_a_browser_shows_the_pre_annotations_on_their_objects(server, api, tmp_p
         page.fill("#password", server.password)
         page.click("button[type=submit]")
         page.wait_for_url(lambda url: "login" not in url)
-        page.goto(f"{server.url}/projects/{number}/data?task={task['id']}")
+        page.goto(f"{server.url}/projects/{number}/data")
+        page.get_by_text("Label All Tasks").click()
         shapes = "window.Konva?.stages.at(-1)?.find('Rect').filter(shape => shape.stroke() && shape.width() > 20)"
         page.get_by_role("button", name="Submit").first.wait_for()
         page.wait_for_function(f"() => {shapes}?.length == 2")
@@ -233,10 +235,7 @@ def test_a_browser_shows_the_pre_annotations_on_their_objects(server, api, tmp_p
         ):
             page.get_by_role("button", name="Submit").first.click()
 
-    scale = picture.shape[1] / WIDTH
-    for outline, (_, box), channel in zip(sorted(drawn), BOXES, (0, 2), strict=True):
-        np.testing.assert_allclose(np.divide(outline, scale), box, atol=1)
-        x1, y1, x2, y2 = np.round(outline).astype(int)
-        inside = picture[y1:y2, x1:x2]
-        assert (inside[..., channel] > inside[..., 2 - channel] + 80).mean() > 0.9, "another colour is under the box"
+    for outline, channel in zip(sorted(drawn), (0, 2), strict=True):
+        rows, columns = np.nonzero(picture[..., channel] > picture[..., 2 - channel] + 100)  # the red or blue object
+        np.testing.assert_allclose(outline, [columns.min(), rows.min(), columns.max(), rows.max()], atol=4)
     assert_boxes(by_image(pull(server.url, server.token, number, [batch]))["turned.jpg"].boxes, SUGGESTED)
