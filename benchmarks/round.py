@@ -8,6 +8,7 @@ similarity matrix. It is spared the class difficulty and the k-medoids. Give sev
 import argparse
 import tempfile
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -42,9 +43,8 @@ EXPANSION = 4
 
 
 def as_coco(loader: Config, data: Dataset, file: Path) -> None:
-    datasets.write_coco(data, file)
-    root = data.images.paths[0].removesuffix(data.images.names[0])
-    loader.dataset.update(data_root="", ann_file=str(file), data_prefix={"img": root})
+    datasets.write_coco(replace(data, images=replace(data.images, names=data.images.paths)), file)
+    loader.dataset.update(data_root="", ann_file=str(file), data_prefix={"img": ""})
     loader.dataset.metainfo = {"classes": data.classes}
 
 
@@ -129,6 +129,7 @@ def main() -> None:
     header("seed", "round", "train", "evaluate", "predict", "select", "all", "ratio", "AP")
     for cells in rows:  # after all that the stock evaluation prints
         row(*cells)
+    print(f"\nTraining sets the ratio. `training_step.py --detectors {QUICK}` has its limit and its profile.")
 
 
 if __name__ == "__main__":

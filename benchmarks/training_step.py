@@ -68,7 +68,10 @@ def speed(name: str, data: Dataset, args: argparse.Namespace) -> str | None:
     dataset = training_set(config, data)[0]
     items = [dataset[at] for at in range(size)]
     batch, single, losses = pseudo_collate(items), pseudo_collate(items[:1]), []
-    work = size * operations(stock, lambda: losses.append(loss_of(stock, single).item()))
+    shapes = [stock.data_preprocessor(deepcopy(one), True)["inputs"].shape for one in (batch, single)]
+    work = (
+        shapes[0].numel() / shapes[1].numel() * operations(stock, lambda: losses.append(loss_of(stock, single).item()))
+    )
     losses.append(loss_of(model, single).item())
 
     counts = args.steps or (8 if on_gpu else 2), 2 if on_gpu else 1
@@ -95,7 +98,7 @@ def speed(name: str, data: Dataset, args: argparse.Namespace) -> str | None:
         setattr(owner, method, lambda *given, own=own: in_hook.append(timed(lambda: own(*given))[1]))
     step(deepcopy(batch))
 
-    height, width = items[0]["inputs"].shape[1:]
+    height, width = shapes[0][2:]
     times = [f"{1e3 * value:.0f} ms" for value in (plain, ours, work / product_rate(args.device))]
     shares = f"{sum(in_hook) / ours:.1%}", f"{losses[1] / losses[0] - 1:+.1%}"
     row(name, f"{size} × {width}×{height}", *times[:2], f"**{plain / ours:.1f}×**", times[2], *shares)

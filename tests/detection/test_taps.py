@@ -259,7 +259,7 @@ def test_no_detections_give_empty_columns(detector, monkeypatch):
         ] * 3
 
 
-def test_a_shortlist_changes_no_column(detector):
+def test_a_shortlist_changes_no_column(detector, monkeypatch):
     name, model, batch = detector
     head, tap = model.rpn_head if name == "faster-rcnn" else model.bbox_head, box_tap(model, batch)
     tap.columns = {"probs", "features", "overlaps"}
@@ -270,6 +270,9 @@ def test_a_shortlist_changes_no_column(detector):
             predict(model, batch)
             return [dict(sorted(boxes.items())) for some in limits for boxes in tap.post_process_again(None, **some)]
 
+    with torch.no_grad():
+        maps = model.backbone(model.data_preprocessor(deepcopy(batch))["inputs"])
+    monkeypatch.setattr(model.backbone, "forward", lambda _: maps)
     stock = columns()
     assert can_shortlist(head)
     shortlist(head)

@@ -111,16 +111,21 @@ class RoITap(PositiveTap):
         return stock(**arguments)
 
     def _record(self, arguments: dict[str, Any]) -> None:
-        start = 0
-        for sample in arguments["sampling_results"]:  # each image's RoIs are its positives, then its negatives
-            # True boxes that were added as proposals would make every class look easy.
-            proposed = (sample.pos_is_gt == 0).nonzero()[:, 0]
-            labels, rows = sample.pos_gt_labels[proposed], start + proposed
-            deltas = arguments["bbox_pred"].detach()[rows].unflatten(1, (-1, self.head.bbox_coder.encode_size))
-            deltas = deltas[torch.arange(len(rows)), 0 if self.head.reg_class_agnostic else labels]
-            boxes = self.head.bbox_coder.decode(sample.pos_priors[proposed].detach(), deltas)
-            self._add(labels, arguments["cls_score"].detach()[rows], False, boxes, sample.pos_gt_bboxes[proposed])
-            start += len(sample.priors)
+        samples, rows, start = arguments["sampling_results"], [], 0
+        for sample in samples:  # each image's RoIs are its positives, then its negatives
+            rows.append(torch.arange(start, start + len(sample.pos_inds), device=sample.pos_inds.device))
+            start += len(sample.pos_inds) + len(sample.neg_inds)
+
+        # True boxes that were added as proposals would make every class look easy.
+        proposed = (torch.cat([sample.pos_is_gt for sample in samples]) == 0).nonzero()[:, 0]
+        labels, priors, truth = (
+            torch.cat([get_box_tensor(getattr(sample, name)) for sample in samples]).detach()[proposed]
+            for name in ("pos_gt_labels", "pos_priors", "pos_gt_bboxes")
+        )
+        at = torch.cat(rows)[proposed]
+        deltas = arguments["bbox_pred"].detach().unflatten(1, (-1, self.head.bbox_coder.encode_size))
+        boxes = self.head.bbox_coder.decode(priors, deltas[at, 0 if self.head.reg_class_agnostic else labels])
+        self._add(labels, arguments["cls_score"].detach()[at], False, boxes, truth)
 
 
 def choose_positive_tap(model: Any) -> PositiveTap | None:
