@@ -1,13 +1,10 @@
-"""Average precision, by pycocotools and by mmdet's VOC evaluation."""
+"""Average precision, by faster-coco-eval, which equals pycocotools, and by mmdet's VOC evaluation."""
 
-import io
-from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
+from faster_coco_eval import COCO, COCOeval_faster
 from mmdet.evaluation.functional import eval_map
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from ppal.arrays import Array, Ints, owners, spans
 from ppal.datasets import Dataset
@@ -22,13 +19,12 @@ def coco_ap(predictions: Predictions, truth: Dataset) -> Evaluation:
     """COCO box AP. A size range or a class with no true box is left out."""
     boxes = predictions["boxes"].astype(np.float64)
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-    with redirect_stdout(io.StringIO()):
-        true = _index(truth, truth.counts, truth.labels, truth.boxes, area=truth.areas, iscrowd=truth.ignored)
-        found = _index(truth, predictions.counts, predictions.labels, boxes, area=areas, score=predictions.scores)
-        result = COCOeval(true, found, "bbox")
-        result.evaluate()
-        result.accumulate()
-        result.summarize()
+    true = _index(truth, truth.counts, truth.labels, truth.boxes, area=truth.areas, iscrowd=truth.ignored.astype(int))
+    found = _index(truth, predictions.counts, predictions.labels, boxes, area=areas, score=predictions.scores)
+    result = COCOeval_faster(true, found, "bbox", print_function=lambda _: None)
+    result.evaluate()
+    result.accumulate()
+    result.summarize()
     per_class = result.eval["precision"][:, :, :, 0, -1].mean((0, 1))
     return Evaluation(
         {name: float(value) for name, value in zip(COCO_METRICS, result.stats, strict=False) if value >= 0},
