@@ -93,6 +93,8 @@ class DenseBoxTap(BoxTap):
     """Follows each box through the stock top-k and NMS back to its prior, on its own level of the classifier."""
 
     description = "exact (dense head)"
+    _maps: list[Tensor]
+    _priors: list[_Priors]
 
     def __init__(self, model: nn.Module, head: Any) -> None:
         super().__init__(model, head)

@@ -32,6 +32,8 @@ class PositiveTap(Tap):
 class DenseTap(PositiveTap):
     """Dense heads assign one image after another, in `_get_targets_single`, over the priors of all levels."""
 
+    _targets: list[tuple[Any, ...]]  # for each image of the batch
+
     def _attach(self) -> None:
         self.head = self.model.bbox_head
         self._wrap(self.head, "loss_by_feat", self._on_loss)
@@ -60,7 +62,7 @@ class DenseTap(PositiveTap):
         labels = torch.stack([next(part for part in targets if part.dtype == torch.long) for targets in self._targets])
         images, priors = (labels < self.head.num_classes).nonzero().unbind(1)
         widths = self.head.cls_out_channels, self.head.bbox_coder.encode_size
-        first, predicted = 0, [0.0, 0.0]
+        first, predicted = 0, [level.new_zeros(()) for level, *_ in self._outputs]
         for maps in zip(*self._outputs, strict=True):  # a level overwrites the priors from its first onwards
             views = [
                 one.permute(0, 2, 3, 1).flatten(1, 2).unflatten(2, (-1, width))
@@ -71,7 +73,7 @@ class DenseTap(PositiveTap):
             at = images, own // anchors, own % anchors
             predicted = [view[at].where(reached, old) for view, old in zip(views, predicted, strict=True)]
             first += cells * anchors
-        return images, priors, labels[images, priors], *predicted  # type: ignore[return-value]
+        return images, priors, labels[images, priors], *predicted
 
 
 class AnchorTap(DenseTap):
