@@ -9,7 +9,7 @@ from tests.support import ROOT, TINY, ppal_cli, results_of
 
 SHRUNK = """
 _base_ = "mmdet::{stock}"
-al = dict(initial=20, budget=4, rounds=1, min_epoch_steps=20)
+al = dict(strategy="ppal", initial=20, budget=4, rounds=1, min_epoch_steps=20)
 train_cfg = dict(max_epochs=4)
 optim_wrapper = dict(_delete_=True, optimizer=dict(type="AdamW", lr=1e-3), clip_grad=dict(max_norm=10))
 param_scheduler = [dict(type="LinearLR", start_factor=0.1, by_epoch=False, end=10)]

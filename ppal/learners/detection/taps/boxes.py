@@ -94,7 +94,7 @@ class DenseBoxTap(BoxTap):
 
     description = "exact (dense head)"
     _maps: list[Tensor]
-    _priors: list[_Priors]
+    _priors: list[Any]
 
     def __init__(self, model: nn.Module, head: Any) -> None:
         super().__init__(model, head)
