@@ -27,7 +27,7 @@ def strategies(as_json: Annotated[bool, Option("--json", help="Print {name: [tas
         stages = create(name).stages
         role, summary = "chain", "+".join(stage.name for stage in stages.values())
         if name == "auto":
-            role, summary = "default", ", ".join(f"{resolve(name, task)} for {task}" for task in TASK_COLUMNS)
+            role, summary = "default", "; ".join(f"{task}: {resolve(name, task)}" for task in TASK_COLUMNS)
         elif len(stages) == 1:
             ((role, stage),) = stages.items()
             summary = (getdoc(stage) or "").partition("\n")[0]

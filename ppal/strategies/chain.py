@@ -90,7 +90,8 @@ class Strategy:
             self.check_size(len(rows), len(rows))
             count = min(len(rows), int(budget / costs[rows].mean()))
             if priced and isinstance(self.selector, PoolSelector):  # it may favour cheap images
-                count = max(count, min(4 * count, _affordable(np.sort(costs[rows]), budget)))
+                ample = int(2 * budget * np.mean(1 / costs[rows]))
+                count = max(count, min(ample, _affordable(np.sort(costs[rows]), budget)))
             context = replace(context, costs=costs[rows] if priced else None)
             picks = self.selector.select_among(selector_pool or pool, rows, count, context)
             chosen = checked(f"the rows of {self.selector.name}", picks.rows, np.int64, (count,), (0, len(rows) - 1))

@@ -88,7 +88,7 @@ def test_costs_never_exceed_the_budget(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["random", "entropy", "margin", "ppal", "ccms", "jaccard", "global", "coreset", "badge"]
+    "name", ["random", "entropy", "margin", "ppal", "ccms", "jaccard", "global", "coreset", "badge", "auto", "pal"]
 )
 def test_ties_fall_by_seed(name):
     picks = {tuple(ppal.select(POOLS["identical images"], 5, name, seed).image_ids[1:]) for seed in range(6)}
