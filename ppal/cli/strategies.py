@@ -10,13 +10,15 @@ from typer import Option
 def strategies(as_json: Annotated[bool, Option("--json", help="Print {name: [tasks]}.")] = False) -> None:
     """List the query strategies."""
     from rich import box
-    from rich.table import Table
+    from rich.table import Column, Table
 
     from ppal.cli.console import console
     from ppal.learners import TASK_COLUMNS
     from ppal.strategies import create, names, resolve
 
-    table = Table("name", "stage", *TASK_COLUMNS, "picks by", box=box.SIMPLE_HEAD)
+    table = Table(
+        *(Column(title, no_wrap=True) for title in ("name", "stage", "tasks")), "picks by", box=box.SIMPLE_HEAD
+    )
     served = {}
     for name in names():
         served[name] = [
@@ -31,8 +33,9 @@ def strategies(as_json: Annotated[bool, Option("--json", help="Print {name: [tas
         elif len(stages) == 1:
             ((role, stage),) = stages.items()
             summary = (getdoc(stage) or "").partition("\n")[0]
-        table.add_row(name, role, *("yes" if task in served[name] else "-" for task in TASK_COLUMNS), summary)
+        table.add_row(name, role, " ".join(task[0] if task in served[name] else "-" for task in TASK_COLUMNS), summary)
     if as_json:
         print(json.dumps(served))
     else:
-        console.print(table, "Chain any scorer into any selector with +, as in entropy+coreset. random can be either.")
+        console.print(table, f"Tasks: {', '.join(f'{task[0]} is {task}' for task in TASK_COLUMNS)}.")
+        console.print("Chain any scorer into any selector with +, as in entropy+coreset. random can be either.")

@@ -113,7 +113,7 @@ class PAL(PoolSelector):
         free, places = np.ones(len(rows), bool), np.full(len(rows), np.inf)
         scores = {"pal": np.zeros(len(rows)), "lius": np.zeros(len(rows)), "for_class": np.full(len(rows), -1)}
         # Classes share images, so one may find its own gone. What it cannot spend is shared out again.
-        while free[images].any() and (left := count - np.count_nonzero(~free)):
+        while free[images].any() and (left := count - int(np.count_nonzero(~free))):
             budgets = class_budgets(rarity, np.bincount(labels[free[images]], minlength=len(rarity)), left)
             for label in np.argsort(-rarity, kind="stable"):
                 pairs = of_class[label][free[images[of_class[label]]]][: 2 * budgets[label]]

@@ -35,7 +35,7 @@ def _rarity(pool: Pool, count: int, truth: Predictions | None) -> Floats:
     """(C,), and 1 for the pool's average instance: how few labels a class would have after a random batch."""
 
     def by_class(table: Predictions) -> Floats:
-        return np.bincount(table.labels, evidence(table), table.num_classes)
+        return np.bincount(table.labels, evidence(table), table.num_classes).astype(np.float64)
 
     seen = np.sum([by_class(shard) for shard in pool.shards()], 0) + 1e-9
     shares = seen / seen.sum()
