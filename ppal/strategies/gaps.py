@@ -14,17 +14,17 @@ from ppal.strategies.base import Context, Needs, Picks, PoolSelector
 from ppal.strategies.greedy import greedy_coverage, priority_sample
 from ppal.strategies.registry import register
 from ppal.strategies.vectors import pooled_features, unit
-from ppal.strategies.worth import evidence, worth_factors
+from ppal.strategies.worth import Worth, evidence
 
 _PER_LABEL = 20  # sampled images for each one that is labelled or to be picked
-_READ = 4096  # images whose instances are in memory at once
+_READ = 8192  # images whose instances are in memory at once
 _SCENE_SHARE = 0.7  # of the squared length of an image's vector; the rest is its objects'
 
 
 @register("fill-gaps")
 @dataclass
 class FillGaps(PoolSelector):
-    """Typical images of the doubtful, rare-class parts of the pool that no labelled image is like.
+    """Images that stand for many others that are doubtful, hold rare classes and are unlike any labelled one.
 
     At most `sample` images are compared, or twice the budget if that is more, in cells of at most `cell` alike ones.
     """
@@ -38,7 +38,9 @@ class FillGaps(PoolSelector):
             checked_count(name, value, least=1)
 
     def select_among(self, pool: Pool, rows: Ints, count: int, context: Context) -> Picks:
-        factors = {name: column[rows] for name, column in worth_factors(pool, count, context).items()}
+        worth = Worth.of(pool, count, context.truth)
+        parts = [worth.factors(shard, context) for shard in pool.shards()]
+        factors = {name: np.concatenate([part[name] for part in parts])[rows] for name in parts[0]}
         values = np.prod(list(factors.values()), 0).clip(min=1e-6)  # among sure images, coverage alone decides
         values /= 1 if context.costs is None else context.costs
 
@@ -56,10 +58,13 @@ def image_vectors(pool: Pool, rows: Ints, labelled: Predictions | None) -> tuple
     Each joins the image's views. A view is centred on those rows' mean, since rectified features are all much alike.
     """
     first = pool.take(rows[:1])
-    scene = "pyramid" if first.is_classification and "pyramid" in first else "embedding"
-    shares = {scene: _SCENE_SHARE, "features": 1 - _SCENE_SHARE}
-    shares = {name: share for name, share in shares.items() if name in first and name in (labelled or first)}
-    shares = {name: share / sum(shares.values()) for name, share in shares.items()} or {"features": 1}
+    shared = [name for name in ("features", "embedding", "pyramid") if name in first and name in (labelled or first)]
+    if first.is_classification and "pyramid" in shared:
+        shares = {"pyramid": 1.0}
+    elif "embedding" in shared:
+        shares = {"embedding": _SCENE_SHARE, "features": 1 - _SCENE_SHARE} if "features" in shared else {"embedding": 1}
+    else:
+        shares = {"features": 1.0}
 
     order = np.argsort(rows)  # so that each shard is read once
     views: dict[str, Floats] = {}
@@ -68,8 +73,7 @@ def image_vectors(pool: Pool, rows: Ints, labelled: Predictions | None) -> tuple
         for name in shares:
             view = _view(table, name)
             views.setdefault(name, np.zeros((len(rows), view.shape[1]), np.float32))[group] = view
-    points: list[Floats] = []
-    known: list[Floats] = []
+    points, known = [], []
     for name, share in shares.items():
         view = views.pop(name)
         theirs = _view(labelled, name) if labelled else view[:0]
@@ -78,11 +82,8 @@ def image_vectors(pool: Pool, rows: Ints, labelled: Predictions | None) -> tuple
                 raise PpalError(f"labelled has {name} of width {theirs.shape[1]}, and the pool of {view.shape[1]}")
             theirs = np.zeros((len(theirs), view.shape[1]), np.float32)  # one side has no instance to tell the width
         centre = view.mean(0, dtype=np.float64).astype(np.float32)
-        view -= centre
-        for joined, centred in ((points, view), (known, theirs - centre)):
-            joined.append(unit(centred))
-            joined[-1] *= share**0.5
-        del view, centred
+        points.append(unit(np.subtract(view, centre, out=view)) * np.float32(share**0.5))
+        known.append(unit(theirs - centre) * np.float32(share**0.5))
     return np.hstack(points), np.hstack(known)
 
 
@@ -90,12 +91,14 @@ def _view(table: Predictions, name: str) -> Floats:
     """(N, D)."""
     if name == "features":
         return pooled_features(table, evidence(table))
-    column = table[name]
-    axes = ["images", "width"] if name == "embedding" else ["images", "levels", "width"]
-    if column.ndim != len(axes):
-        raise PpalError(f"{name} has shape {column.shape}; expected ({', '.join(axes)})")
-    # A classifier's last level keeps little but what the labels so far have taught it. The one before knows more.
-    return column if name == "embedding" else column[:, max(0, column.shape[1] - 2)]
+    if table[name].ndim != (3 if name == "pyramid" else 2):
+        raise PpalError(
+            f"{name} has shape {table[name].shape}; expected (images, {'levels, ' * (name == 'pyramid')}width)"
+        )
+    if name == "embedding":
+        return table[name]
+    # A classifier's last layer keeps little but what the labels so far have taught it. The one before knows more.
+    return unit(table[name][:, -2:][:, 0])
 
 
 def cover_in_cells(

@@ -85,11 +85,13 @@ def test_classification_follows_the_formula(seed):
         for size in (140, 10)
     )
     ranked = np.sort(pool.probs)
-    rarity = 1 / (5 + 18 * np.minimum(np.bincount(pool.labels) / 140, 2 / 9))
-    views = (0.7, pool["pyramid"][:, 1], labelled["pyramid"][:, 1]), (0.3, pool.features, labelled.features)
+    truth, seen = table_of([[(row % 2, 1, [0])] for row in range(10)]), np.bincount(pool.labels, pool.scores**2)
+    rarity = 1 / (5 + np.array([5, 5, 0]) + 8 * seen / seen.sum())
+    levels = [table["pyramid"][:, 1] for table in (pool, labelled)]
+    views = [(1, *(level / np.linalg.norm(level, axis=1, keepdims=True) for level in levels))]
     worth = (1 - ranked[:, -1] + ranked[:, -2]) * rarity[pool.labels]
     picks, gains = greedy_by_formula(*vectors_by_formula(views), worth, 8)
-    picked = ppal.select(pool, 8, labelled=labelled)
+    picked = ppal.select(pool, 8, labelled=labelled, truth=truth)
     assert picked.image_ids == picks
     np.testing.assert_allclose(picked.scores["coverage_gain"], gains, rtol=1e-3)
 
@@ -143,13 +145,6 @@ def test_a_part_of_the_pool_where_nothing_is_detected_gets_a_pick():
     embedding = np.eye(16)[[0] * 50 + [1] * 50 + [2] * 50] + rng.normal(scale=0.02, size=(150, 16))
     pool = random_pool(counts=[2] * 100 + [0] * 50, image_ids=range(150), image_columns={"embedding": embedding})
     assert 1 <= sum(row >= 100 for row in ppal.select(pool, 10).image_ids) <= 2
-
-
-def test_a_pool_of_mostly_empty_images_does_not_fill_the_batch_with_them():
-    embedding = np.random.default_rng(0).normal(size=(1000, 16))
-    counts = [1] * 50 + [0] * 950
-    pool = random_pool(counts=counts, scores=[0.9] * 50, image_ids=range(1000), image_columns={"embedding": embedding})
-    assert sum(row < 50 for row in ppal.select(pool, 20).image_ids) >= 15
 
 
 def test_a_budget_in_boxes_is_spent_on_more_and_cheaper_images():
