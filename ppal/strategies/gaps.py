@@ -14,7 +14,7 @@ from ppal.strategies.base import Context, Needs, Picks, PoolSelector
 from ppal.strategies.greedy import greedy_coverage, priority_sample
 from ppal.strategies.registry import register
 from ppal.strategies.vectors import pooled_features, unit
-from ppal.strategies.worth import Worth, evidence
+from ppal.strategies.worth import Worth, evidence, limit_blanks
 
 _PER_LABEL = 20  # sampled images for each one that is labelled or to be picked
 _READ = 8192  # images whose instances are in memory at once
@@ -41,6 +41,7 @@ class FillGaps(PoolSelector):
         worth = Worth.of(pool, count, context.truth)
         parts = [worth.factors(shard, context) for shard in pool.shards()]
         factors = {name: np.concatenate([part[name] for part in parts])[rows] for name in parts[0]}
+        limit_blanks(factors)
         values = np.prod(list(factors.values()), 0).clip(min=1e-6)  # among sure images, coverage alone decides
         values /= 1 if context.costs is None else context.costs
 

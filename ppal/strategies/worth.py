@@ -11,6 +11,7 @@ from ppal.strategies.confidence import Margin
 
 _PRIOR_BOXES = 5  # a few boxes more or less say little about a class
 _UNSEEN = 0.01  # the evidence, as of one score of 0.1, that any image holds something the model has missed
+_BLANK_SHARE = 0.25  # of all worth, at most, for the images that show less evidence than that
 
 
 def evidence(table: Predictions) -> Floats:
@@ -21,6 +22,14 @@ def evidence(table: Predictions) -> Floats:
 def class_evidence(table: Predictions) -> Floats:
     """(C,)."""
     return np.bincount(table.labels, evidence(table), table.num_classes).astype(np.float64)
+
+
+def limit_blanks(factors: dict[str, Floats]) -> None:
+    """Lower the `content` of images in which the model sees nothing, so that their number does not fill a batch."""
+    blank, worth = factors["content"] ** 2 < 2 * _UNSEEN, np.prod(list(factors.values()), 0)
+    if blank.any() and not blank.all():
+        allowed = worth[~blank].sum() * _BLANK_SHARE / (1 - _BLANK_SHARE)
+        factors["content"][blank] *= min(1, allowed / worth[blank].sum())
 
 
 @dataclass(frozen=True)
