@@ -31,9 +31,8 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 benchmark: $(READY)
-	$(BIN)/python benchmarks/selection.py
-	$(BIN)/python benchmarks/batch_selection.py
-	$(BIN)/python benchmarks/reading.py
+	for script in selection batch_selection million strategies pool_pass training_step evaluation pass_memory \
+		reading reports project; do $(BIN)/python benchmarks/$$script.py || exit; done
 
 # MMEngine asks for the OpenCV that needs a display's libraries. Where they are missing, the headless one takes over.
 $(READY): pyproject.toml setup.py

@@ -5,6 +5,7 @@ the seeds that every strategy has finished, and need only the runs' results.json
 """
 
 import argparse
+import json
 import shutil
 import sys
 import tempfile
@@ -76,13 +77,32 @@ def plan(args: argparse.Namespace, name: str) -> tuple[Comparison, Comparison]:
     )
 
 
-def whole_seeds(comparison: Comparison) -> dict:
+def whole_seeds(comparison: Comparison, also: dict) -> dict:
     runs, rounds = {}, comparison.options["al.rounds"] + 1
     for seed in comparison.seeds:
-        found = {(label, seed): read_results(comparison.folder, label, seed) for label in comparison.labels}
-        if all(len(results["rounds"]) >= rounds for results in found.values()):
-            runs |= {key: results | {"rounds": results["rounds"][:rounds]} for key, results in found.items()}
+        own = {(label, seed): read_results(comparison.folder, label, seed) for label in comparison.labels}
+        saved = {key: also.get(run_name(comparison, *key), {"rounds": []}) for key in own}
+        for found in (saved, own):
+            if all(len(results["rounds"]) >= rounds for results in found.values()):
+                runs |= {key: results | {"rounds": results["rounds"][:rounds]} for key, results in found.items()}
     return runs
+
+
+def run_name(comparison: Comparison, label: str, seed: int) -> str:
+    return f"{comparison.folder.name}/{label}/seed-{seed}"
+
+
+def save_curves(runs: dict[str, dict], path: Path) -> None:
+    """A line for each run, without its picks. The runs of one seed start alike, which an empty `initial` stands for."""
+    lines = []
+    for name, results in sorted(runs.items()):
+        rounds = [
+            {"images": one["images"], "boxes": one["boxes"]}
+            | {"metrics": {key: round(value, 5) for key, value in list(one["metrics"].items())[:2]}}
+            for one in results["rounds"]
+        ]
+        lines.append(f"{json.dumps(name)}: {json.dumps({'initial': [], 'rounds': rounds})}")
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def aims(summary: dict, peers: list[str]) -> tables.Sheet:
@@ -163,6 +183,8 @@ def main() -> None:
     parser.add_argument("--no-ceiling", action="store_true", help="skip the training on all labels")
     parser.add_argument("--summary-only", action="store_true", help="train nothing, and read no data")
     parser.add_argument("--figure", type=Path, help="by default labels-saved.png in the work folder")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="write the curves of the whole seeds")
+    parser.add_argument("--also", type=Path, metavar="FILE", help="saved curves, for seeds that the folder lacks")
     args = parser.parse_args()
     if unknown := set(args.sets.split(",")) - set(SETS):
         parser.error(f"unknown sets: {', '.join(unknown)}; choose from {', '.join(SETS)}")
@@ -173,15 +195,21 @@ def main() -> None:
         summaries = compare(*ceilings, *(one for one, _ in plans.values()), jobs=args.jobs, progress=Bars())
         failed = [run for summary in summaries for run in summary["runs"] if run["state"] == "failed"]
 
-    measured = {}
+    measured, curves, also = {}, {}, json.loads(args.also.read_bytes()) if args.also else {}
     for name, (comparison, ceiling) in plans.items():
-        if not (runs := whole_seeds(comparison)):
+        runs, whole = whole_seeds(comparison, also), whole_seeds(ceiling, also)
+        curves |= {
+            run_name(of, *key): one for of, some in ((comparison, runs), (ceiling, whole)) for key, one in some.items()
+        }
+        if not runs:
             print(f"\n### {name}\n\nNo seed has been finished by all of {', '.join(comparison.labels)}.")
             continue
         summary = summarise(runs, args.metric if SETS[name].detector else None)
-        best = [results["rounds"][0]["metrics"][summary["metric"]] for results in whole_seeds(ceiling).values()]
+        best = [results["rounds"][0]["metrics"][summary["metric"]] for results in whole.values()]
         measured[name] = summary, next(iter(best), None)
         print_set(name, *measured[name])
+    if args.save:
+        save_curves(curves, args.save)
     if measured:
         path = args.figure or args.work_dir / "labels-saved.png"
         figures.save(draw(measured), path, dpi=150)

@@ -171,3 +171,10 @@ def test_auto_resolves_by_task():
     assert ppal.select(masks, 2).image_ids == ["b", "c"]
     with pytest.raises(ppal.PpalError, match="unknown task"):
         strategies.create("auto", task="pose")
+
+
+def test_a_pool_of_mostly_empty_images_does_not_fill_the_batch_with_them():
+    embedding = np.random.default_rng(0).normal(size=(1000, 16))
+    counts = [1] * 50 + [0] * 950
+    pool = random_pool(counts=counts, scores=[0.9] * 50, image_ids=range(1000), image_columns={"embedding": embedding})
+    assert sum(row < 50 for row in ppal.select(pool, 20).image_ids) >= 15
