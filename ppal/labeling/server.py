@@ -16,10 +16,10 @@ from ppal.labeling.batch import Batch
 _TASKS_A_REQUEST = 100
 
 
-def push(batch: Batch, folder: Path, root: Path, url: str, token: str, project: int | None) -> int:
+def push(batch: Batch, folder: Path, url: str, token: str, project: int | None) -> int:
     """Add the tasks that the project lacks, and return its id. With no `project`, one is made, named after the batch.
 
-    The images in the batch's `folder` are uploaded, so the server needs no access to `root` and may be anywhere.
+    The images in the batch's `folder` are uploaded, so the server may be anywhere.
     """
     files = {file.stem: file for file in files_in(folder / label_studio.IMAGES, (".jpg", ".png"))}
     with _connected(url, token, project) as client:

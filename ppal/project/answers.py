@@ -39,7 +39,7 @@ def push(project: Project, url: str | None, token: str, number: int | None = Non
         if not batches:
             raise PpalError("no batch is waiting for labels; `ppal project next` picks one")
         for name, batch in batches.items():
-            number = server.push(batch, project.batch_folder(name), project.root, url, token, number)
+            number = server.push(batch, project.batch_folder(name), url, token, number)
             project.update(label_studio_url=url, label_studio_project=number)
         return f"{url}/projects/{number}", list(batches)
 

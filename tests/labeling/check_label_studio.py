@@ -54,7 +54,7 @@ def annotate(api, task, result, **more):
 
 def pushed(server, place, **arguments):
     batch = sent_batch(place, **arguments)
-    return batch, push(batch, place / "batch", place / "images", server.url, server.token, None)
+    return batch, push(batch, place / "batch", server.url, server.token, None)
 
 
 def test_a_project_goes_round_the_loop(server, api, scenes, finished, tmp_path, monkeypatch):
@@ -130,7 +130,7 @@ def test_a_project_goes_round_the_loop(server, api, scenes, finished, tmp_path, 
 def test_every_kind_of_image_is_served_upright_and_nothing_is_pushed_twice(server, api, tmp_path):
     batch, number = pushed(server, tmp_path, name="batch-001-twice")
     for again in (number, None):
-        assert push(batch, tmp_path / "batch", tmp_path, f"{server.url}/projects/1/data", server.token, again) == number
+        assert push(batch, tmp_path / "batch", f"{server.url}/projects/1/data", server.token, again) == number
     tasks = tasks_of(api, number)
     assert [task["data"]["image_id"] for task in tasks] == NAMES
     assert len(api(f"/api/projects/{number}/file-uploads?all=true").json()) == len(NAMES)
