@@ -24,7 +24,7 @@ def head(addons, **settings):
 
 def step(model, labelled=None, unlabelled=None):
     labelled, unlabelled = (torch.randn(6, 4) if part is None else part for part in (labelled, unlabelled))
-    return model(list(labelled), [0, 1, 2] * 2, "loss", list(unlabelled))
+    return model(list(labelled), [0, 1, 2] * 2, range(6), "loss", list(unlabelled))
 
 
 def reaches(loss, module):
@@ -59,7 +59,7 @@ def test_the_loss_module_taps_the_stages_of_timm_models(name, size, widths):
     section = ModelSection(type="TimmClassifier", backbone=name, pretrained=False)
     model = Classifier(section, Backbone(section, bfloat16=False), (3, size, size), 3, {"learning-loss": {}}, False)
     assert [layer.in_features for layer in model.addons["learning-loss"].stages] == widths
-    assert reaches(model.train()(list(torch.randn(2, 3, size, size)), [0, 1], "loss")["loss_ranking"], model.network)
+    assert reaches(model.train()(list(torch.randn(2, 3, size, size)), [0, 1], [0, 1], "loss")["loss_ranking"], model.network)
 
 
 def test_the_semi_supervised_loss_and_its_teacher_are_the_formula():

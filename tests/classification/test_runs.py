@@ -158,7 +158,7 @@ def test_configs_and_flags_of_the_other_task_are_refused(digits, scenes, tmp_pat
         ([TINY, "--data", digits], "the config builds a ATSS"),
         ([TINY_CLASSIFIER, "--data", scenes], "the config builds a classifier"),
         ([TINY, "--data", scenes, "--frozen"], "use --detector"),
-        ([TINY, "--data", scenes, "--semi-supervised"], "trains with classification, not detection"),
+        ([TINY, "--data", scenes, "--semi-supervised"], "trains with classification or segmentation, not detection"),
         ([TINY, "--data", scenes, "--val-data", digits], "is for classification"),
     ):
         assert cause in ppal_cli("run", *arguments, "--work-dir", tmp_path).err

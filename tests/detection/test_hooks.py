@@ -18,7 +18,7 @@ from ppal.learners.engine.hooks import FiniteLossHook
 from ppal.learners.protocol import LearnerSettings
 from ppal.learners.ranks import Ranks
 from ppal.progress import Progress
-from tests.support import results_of
+from tests.support import TINY, ppal_cli, results_of
 
 
 def test_a_runs_config_and_model_work_in_stock_mmdetection(finished, scenes, tmp_path):
@@ -39,8 +39,10 @@ def test_a_runs_config_and_model_work_in_stock_mmdetection(finished, scenes, tmp
     config.update(work_dir=str(tmp_path), load_from=str(finished / "round-2/model.pth"))
     config.custom_hooks = [dict(type="BoxColumnsHook")]
     metrics = Runner.from_cfg(config).test()
-    ours = results_of(finished)["rounds"][2]["metrics"]["AP50"]
-    assert ours > 0.02 and abs(metrics["coco/bbox_mAP_50"] - ours) < 0.01  # ours may have run in bfloat16
+    again = ["--checkpoint", config.load_from, "--rounds", 0, "--cfg-options", "al.precision=float32"]
+    assert ppal_cli("run", TINY, "--data", scenes, "--work-dir", tmp_path / "run", *again).code == 0
+    ours = results_of(tmp_path / "run")["rounds"][0]["metrics"]["AP50"]
+    assert ours > 0.02 and metrics["coco/bbox_mAP_50"] == pytest.approx(ours, abs=1e-3)
 
     boxes = pickle.loads((tmp_path / "boxes.pkl").read_bytes())[0]["pred_instances"]
     assert len(boxes["labels"]) > 0 and boxes["features"].shape == (len(boxes["labels"]), 64)

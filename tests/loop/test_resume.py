@@ -44,7 +44,7 @@ def test_killed_in_each_phase(command, finished, tmp_path):
     assert len(shards) == 5
     kill_at("ppal.strategies.medoids", "k_medoids", 1)  # selection
     assert shards == {path: path.stat().st_mtime_ns for path in shards}
-    kill_at("ppal.loop.ledger", "spans", 1)  # labelling
+    kill_at("ppal.loop.ledger", "Ledger._add_entries", 1)  # labelling
     kill_at("shutil", "rmtree", 4)
     assert victim.finish(command, log) == 0
     assert not list(folder.glob("**/.partial-*"))
