@@ -48,7 +48,7 @@ def export(project: Project, out: Path, progress: Progress | None = None) -> lis
 
 
 def _write_split(labels: Dataset, split: str, out: Path) -> Path:
-    """The images are copied, so that the folder stands alone. One from outside the image folder goes under `earlier`."""
+    """The images are copied, so that the folder stands alone. Any from outside the image folder go in `earlier`."""
     names = [name.replace("../", "earlier/") if name.startswith("../") else name for name in labels.images.names]
     for name, source in zip(names, labels.images.paths, strict=True):
         with atomic(out / split / name) as scratch:

@@ -59,7 +59,9 @@ def test_the_loss_module_taps_the_stages_of_timm_models(name, size, widths):
     section = ModelSection(type="TimmClassifier", backbone=name, pretrained=False)
     model = Classifier(section, Backbone(section, bfloat16=False), (3, size, size), 3, {"learning-loss": {}}, False)
     assert [layer.in_features for layer in model.addons["learning-loss"].stages] == widths
-    assert reaches(model.train()(list(torch.randn(2, 3, size, size)), [0, 1], [0, 1], "loss")["loss_ranking"], model.network)
+    assert reaches(
+        model.train()(list(torch.randn(2, 3, size, size)), [0, 1], [0, 1], "loss")["loss_ranking"], model.network
+    )
 
 
 def test_the_semi_supervised_loss_and_its_teacher_are_the_formula():
