@@ -65,6 +65,7 @@ def plain_round(
     config.val_evaluator.ann_file = str(folder / "val.json")
     config.update(work_dir=str(folder / "plain"), randomness={"seed": seed}, log_level="ERROR")
     config.update(test_dataloader=None, test_evaluator=None, test_cfg=None, val_cfg={"type": "ValLoop"})
+    config.visualizer.name = f"seed-{seed}"  # MMEngine would reuse the last one, whose folder is gone
     config.train_cfg.val_begin = 10**6  # so that it evaluates once, on its own clock
     config.default_hooks.checkpoint.interval = config.train_cfg.max_epochs
 

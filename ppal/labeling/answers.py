@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -99,7 +99,7 @@ class Reader:
             found = self._found.get(name) or [((False, False, ""), Answer(name, "pending", [], None))]
             rank, best = max(found, key=lambda one: one[0])
             rivals = (other for same_rank, other in found if same_rank == rank and other is not best)
-            if any(other.state != best.state or not _same(other.boxes, best.boxes) for other in rivals):
+            if any(other.state != best.state or not same_labels(other.boxes, best.boxes) for other in rivals):
                 raise PpalError(f"{source}: {name} is there twice, with different labels; export one task at a time")
             answers.append(best)
         return Answers(answers, self.notes)
@@ -178,7 +178,7 @@ class Reader:
             return self._keep(name, "unknown", [], precedence)
         labels = self._labels(frame, batch, row, source)
         sent: list[Label] = [(label, x1, y1, x2, y2, False) for label, (x1, y1, x2, y2), _ in batch.suggested[row]]
-        if not (submitted or self._reviewed) and _same(labels, sent):
+        if not (submitted or self._reviewed) and same_labels(labels, sent):
             self._untouched += 1
         elif batch.task == "classification" and not labels:
             self._note(source, name, "was given no class; taken as skipped")
@@ -230,8 +230,8 @@ class Reader:
         self.notes.append(Problem(source, place, message))
 
 
-def _same(these: list[Label], those: list[Label]) -> bool:
-    """The same boxes in any order, within rounding."""
+def same_labels(these: Sequence[Sequence[Any]], those: Sequence[Sequence[Any]]) -> bool:
+    """Whether two lists of `Label`s have the same boxes in any order, within rounding."""
     if len(these) != len(those) or not these:
         return len(these) == len(those)
     kinds = [[f"{label[5]}{label[0]}" for label in labels] for labels in (these, those)]

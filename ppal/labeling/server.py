@@ -94,7 +94,7 @@ def _connected(url: str, token: str, project: int | None) -> Iterator[Any]:
         import httpx
         from label_studio_sdk import LabelStudio
     except ImportError as error:
-        raise PpalError("this needs Label Studio's SDK: pip install 'ppal[label-studio]'") from error
+        raise PpalError("this needs Label Studio's SDK: pip install label-studio-sdk") from error
     base = re.sub(r"/projects(/.*)?$", "", url).rstrip("/") + "/"  # as copied from a browser
     try:
         with httpx.Client(timeout=httpx.Timeout(600, connect=15), follow_redirects=True) as session:

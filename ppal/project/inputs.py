@@ -12,6 +12,7 @@ from ppal import datasets
 from ppal.datasets import Dataset, Images
 from ppal.datasets.records import read_lines
 from ppal.errors import PpalError, some
+from ppal.labeling import UNKNOWN
 from ppal.learners import tasks
 from ppal.learners.engine.checkpoints import read_checkpoint, stated_classes
 from ppal.learners.pretrained.pixels import decoded
@@ -29,6 +30,8 @@ def parse_classes(text: str | None) -> tuple[str, ...]:
     names = [datasets.tidy(name) for name in written if name.strip()]
     if not names or len(set(names)) < len(names):
         raise PpalError(f"--classes must name each class once, not {text!r}")
+    if UNKNOWN in names:
+        raise PpalError(f"{UNKNOWN} is the answer for an image of no known class, and cannot be a class")
     return tuple(names)
 
 

@@ -7,11 +7,12 @@ that a given checkpoint has seen already. An image that has no row in `states` i
 import hashlib
 import json
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ppal.datasets import Header, Images
+from ppal.labeling.answers import same_labels
 from ppal.loop.ledger import Ledger
 from ppal.strategies import Selection
 
@@ -108,10 +109,12 @@ class ProjectLedger(Ledger):
             _set_states(
                 db, images.take(images.named([name for name in verdicts if name not in before])), "pending", None
             )
-            latest = dict(db.execute("SELECT image, boxes FROM labels ORDER BY id"))
+            history = defaultdict(list)
+            for image, entry in db.execute("SELECT image, boxes FROM labels ORDER BY id"):
+                history[image].append(entry)
             entries: dict[str, Any] = {}
             for image, verdict in verdicts.items():
-                outcome = _outcome(verdict, before.get(image), latest.get(image))
+                outcome = _outcome(verdict, before.get(image), history[image])
                 tally[outcome] += 1
                 if outcome not in ("unchanged", "outdated"):
                     db.execute("UPDATE states SET state = ? WHERE image = ?", [_state(verdict), image])
@@ -185,24 +188,17 @@ def _state(verdict: Verdict) -> str:
     return "empty" if verdict.entry == [] else verdict.state
 
 
-def _outcome(verdict: Verdict, standing: Standing | None, stored: str | None) -> str:
-    """What an answer does to an image. Neither a skip nor an older answer takes a label away."""
+def _outcome(verdict: Verdict, standing: Standing | None, history: list[str]) -> str:
+    """What an answer does to an image. Neither a skip nor an answer that was superseded takes a label away."""
     if standing is None or standing.state not in ANSWERED:
         return "unchanged" if standing and standing.state == verdict.state else _state(verdict)
-    if verdict.state == "skipped" or _same(verdict.entry, json.loads(stored or "null")):
+    new, entries = verdict.entry, map(json.loads, history)
+    same = [new == old if new is None or old is None else same_labels(new, old) for old in entries]
+    if verdict.state == "skipped" or same[-1]:
         return "unchanged"
-    return "outdated" if verdict.time and standing.time and verdict.time < standing.time else "corrected"
-
-
-def _same(new: list[list[Any]] | None, old: list[list[Any]] | None) -> bool:
-    """Formats round corners differently, and may reorder the boxes."""
-    if new is None or old is None or len(new) != len(old):
-        return new == old
-    return all(
-        any(a[0] == b[0] and a[5] == b[5] and all(abs(a[i] - b[i]) < 0.02 for i in range(1, 5)) for b in others)
-        for some, others in ((new, old), (old, new))
-        for a in some
-    )
+    if not (verdict.time and standing.time) or verdict.time > standing.time:
+        return "corrected"
+    return "outdated" if verdict.time < standing.time or any(same) else "corrected"
 
 
 def _classes(db: sqlite3.Connection) -> list[str]:

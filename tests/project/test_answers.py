@@ -53,6 +53,15 @@ def test_a_correction_replaces_a_label_and_no_older_answer_undoes_it(project, ba
     assert len(history) == 2 and '"1"' in history[0]
 
 
+def test_an_undated_correction_outlasts_a_fresh_export_of_the_old_answer(project, batch, tmp_path):
+    name, other = picks_of(batch)[:2]
+    old = {name: [("1", 5, 5, 20, 20)]}
+    succeeds("project", "import", project, answer(batch, old, tmp_path / "a.json"))
+    succeeds("project", "import", project, answer(batch, {name: [("2", 5, 5, 20, 20)]}, tmp_path / "b.json", None))
+    assert "1 outdated" in succeeds("project", "import", project, answer(batch, old | {other: []}, tmp_path / "c.json"))
+    assert Project.open(project).ledger.entries()[name][0][0] == "2"
+
+
 def test_pre_annotations_that_come_back_untouched_are_no_labels(project, batch):
     before = dump(project)
     for archive in ("cvat-coco.zip", "cvat-xml.zip"):

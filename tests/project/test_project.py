@@ -161,6 +161,7 @@ def test_labels_from_before_lie_elsewhere_and_a_checkpoints_own_are_not_held_out
         ("init new --images images", "name the classes"),
         ("init new --images nowhere --classes a", "no such folder"),
         ("init new --images images --classes a,a", "each class once"),
+        ("init new --images images --classes a,(unknown)", "cannot be a class"),
         ("init new --images images --classes a --holdout 1", "--holdout"),
         ("init new --images images --classes a --task regression", "unknown task"),
         ("init new --images images --classes a --strategy best", "unknown strategy"),
