@@ -52,7 +52,7 @@ class Evidence:
         run, difficulty, labelled, seen = self.run, self.difficulty, self.labelled, None
         if self.on_covered:
             seen = on_images(Shards(self.on_covered), self.covered.names)
-            on_labelled, labelled = aligned(seen, labelled)
+            on_labelled, labelled = aligned(seen.only(run.learner.truth_columns), labelled)
             if self.measure_difficulty and len(labelled):
                 difficulty = run.learner.measure_difficulty(on_labelled, labelled)
                 run.ledger.record_difficulty(self.number, labelled.classes, difficulty)
