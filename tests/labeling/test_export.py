@@ -109,7 +109,7 @@ def test_contact_sheets_are_bounded_and_show_the_boxes(sent, tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("url", "token", "cause"),
     [
-        ("http://127.0.0.1:1", "s3cret", r"pip install 'ppal\[label-studio\]'"),
+        ("http://127.0.0.1:1", "s3cret", "pip install label-studio-sdk"),
         ("http://me:s3cret@127.0.0.1:1", "s3cret", "must look like"),
         ("http://127.0.0.1:1", "s3cret\nmore", "malformed"),
     ],
