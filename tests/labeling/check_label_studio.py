@@ -193,7 +193,7 @@ def test_failures_take_one_line_and_hide_the_token(server, sent):
             one = sent.detection
             for call, arguments in (
                 (pull, (url, token, 9999, [])),
-                (push, (one.batch, one.folder, one.root, url, token, 9999)),
+                (push, (one.batch, one.folder, url, token, 9999)),
             ):
                 with pytest.raises(PpalError, match=cause) as caught:
                     call(*arguments)
