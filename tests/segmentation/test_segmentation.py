@@ -35,6 +35,8 @@ def test_the_loss_against_its_formula():
     logits = torch.tensor([[0.7, 0.4, 0.5], [0.3, 0.6, 0.5]]).log()[None, :, None]
     assert pixel_loss(logits, torch.tensor([[[0, 1, 255]]])).item() == pytest.approx(-(log(0.7) + log(0.6)) / 2)
     assert pixel_loss(logits, torch.full((1, 1, 3), 255)).item() == 0
+    balanced = -((log(0.7) + log(0.5)) / 2**0.5 + log(0.6)) / (2 / 2**0.5 + 1)
+    assert pixel_loss(logits, torch.tensor([[[0, 1, 0]]]), balance=0.5).item() == pytest.approx(balanced)
 
 
 def test_the_means_against_their_formulas():

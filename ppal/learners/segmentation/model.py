@@ -21,10 +21,15 @@ def at_size(logits: Tensor, shape: Sequence[int]) -> Tensor:
     return interpolate(logits.permute(0, 3, 1, 2), tuple(shape), mode="bilinear")
 
 
-def pixel_loss(logits: Tensor, masks: Tensor) -> Tensor:
-    """The mean cross-entropy of the pixels that are not ignored; 0 with none."""
-    total = cross_entropy(logits, masks.long(), ignore_index=IGNORED, reduction="sum")
-    return total / (masks != IGNORED).sum().clamp(min=1)
+def pixel_loss(logits: Tensor, masks: Tensor, balance: float = 0) -> Tensor:
+    """The mean cross-entropy of the pixels that are not ignored; 0 with none.
+
+    A pixel weighs n^−balance, where its class has n pixels in the batch, and n is at least a thousandth of them all.
+    """
+    counts = torch.bincount(masks.flatten(), minlength=IGNORED + 1)[: logits.shape[1]].float()
+    weights = counts.clamp(min=counts.sum() / 1000).clamp(min=1).pow(-balance)
+    total = cross_entropy(logits, masks.long(), weights, ignore_index=IGNORED, reduction="sum")
+    return total / (weights @ counts).clamp(min=1e-9)
 
 
 def _create(section: ModelSection, pretrained: bool) -> Any:
@@ -84,5 +89,5 @@ class Segmenter(BaseModel):
     def forward(self, inputs: Any, labels: Any, mode: str, unlabelled: Any = None) -> dict[str, Tensor]:
         """One training step's losses."""
         batch, masks = self.network(torch.stack(inputs)), torch.stack(labels)
-        loss = pixel_loss(at_size(batch.logits, masks.shape[1:]), masks)
+        loss = pixel_loss(at_size(batch.logits, masks.shape[1:]), masks, self._section.balance)
         return {"loss_pixels": loss} | self.addons.losses(batch, self.addons.unlabelled_pass(self.network, unlabelled))

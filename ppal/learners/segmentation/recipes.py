@@ -1,7 +1,7 @@
 """A segmenter's config."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from mmengine.config import Config
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -19,6 +19,7 @@ class ModelSection(Section):
     pretrained: bool = True
     options: dict[str, Any] = Field(default_factory=dict)
     width: PositiveInt = 64
+    balance: Annotated[float, Field(ge=0, le=1)] = 0.5
     size: PositiveInt
     crop: tuple[PositiveInt, PositiveInt]
     scales: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.5)
