@@ -11,7 +11,7 @@ from ppal.strategies.pixels import on_pixels
 _SCORERS: dict[str, type[Stage]] = {}
 _SELECTORS: dict[str, type[Stage]] = {}
 _CHAINS = {"ppal": "dcus+ccms"}
-AUTO = {"detection": "fill-gaps", "classification": "fill-gaps", "segmentation": "entropy"}
+AUTO = {"detection": "fill-gaps", "classification": "fill-gaps", "segmentation": "coreset"}
 """What `auto` stands for in each task."""
 
 StageType = TypeVar("StageType", bound=type[Stage])

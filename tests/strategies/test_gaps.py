@@ -165,10 +165,10 @@ def test_labelled_images_may_lack_a_column_or_any_detection():
 
 def test_auto_resolves_by_task():
     tasks = "detection", "classification", "segmentation"
-    assert [strategies.resolve("auto", task) for task in tasks] == ["fill-gaps", "fill-gaps", "entropy"]
+    assert [strategies.resolve("auto", task) for task in tasks] == ["fill-gaps", "fill-gaps", "coreset"]
     assert strategies.resolve("ppal", "segmentation") == "ppal"
     masks = ppal.Predictions([*"abc"], [0] * 3, [], [], num_classes=2, image_columns={"pixel_entropy": [0.1, 0.6, 0.3]})
-    assert ppal.select(masks, 2).image_ids == ["b", "c"]
+    assert ppal.select(masks, 2, "entropy").image_ids == ["b", "c"]
     with pytest.raises(ppal.PpalError, match="unknown task"):
         strategies.create("auto", task="pose")
 
