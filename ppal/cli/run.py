@@ -52,15 +52,15 @@ def _setup(
 
     options: dict[str, Any] = {"al.addons.semi-supervised": {}} if semi_supervised else {}
     options |= parse_options(cfg_options or [])
-    options |= _settings(data=data, val_data=val_data, known=known, initial=initial, initial_strategy=initial_strategy)
-    options |= _settings(budget=budget, rounds=rounds, target=target)
-    options |= _settings(flip=flip, warm_start=warm_start, checkpoint=checkpoint)
+    options |= al_options(data=data, val_data=val_data, known=known, initial=initial, initial_strategy=initial_strategy)
+    options |= al_options(budget=budget, rounds=rounds, target=target)
+    options |= al_options(flip=flip, warm_start=warm_start, checkpoint=checkpoint)
     options |= {"model.backbone": model} if model else {}
     options |= {"model.frozen": True} if frozen else {}
     return Setup(config, detector, options)
 
 
-def _settings(**flags: Any) -> dict[str, Any]:
+def al_options(**flags: Any) -> dict[str, Any]:
     return {f"al.{name}": value for name, value in flags.items() if value is not None}
 
 
@@ -90,7 +90,7 @@ def run(
     from ppal.loop import experiment
     from ppal.report.tables import rounds_table
 
-    options = setup.options | _settings(strategy=strategy, seed=seed)
+    options = setup.options | al_options(strategy=strategy, seed=seed)
     outcome = experiment.run(setup.config, setup.detector, options, work_dir, Bars())
     console.print(rounds_table(outcome.results))
     console.print(f"Results, with every pick and its scores: {outcome.folder / 'results.json'}", soft_wrap=True)

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from ppal.cli.run import al_options
+
 if TYPE_CHECKING:
     from ppal.labeling import Batch
 
@@ -24,7 +26,7 @@ CfgOptions = Annotated[list[str] | None, Option(metavar="KEY=VALUE ...", help="O
 def options_from(cfg_options: list[str] | None, **settings: Any) -> dict[str, Any]:
     from ppal.learners.engine.configs import parse_options
 
-    return parse_options(cfg_options or []) | {f"al.{key}": one for key, one in settings.items() if one is not None}
+    return parse_options(cfg_options or []) | al_options(**settings)
 
 
 def select(

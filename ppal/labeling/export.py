@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ppal.cells import as_text
 from ppal.datasets import IGNORE_MARK, Images
 from ppal.datasets.images import decode, orientation
 from ppal.errors import explained
@@ -70,13 +71,8 @@ def _picks(batch: Batch) -> str:
     columns = list(dict.fromkeys(name for reasons in batch.reasons for name in reasons))
     text = io.StringIO()
     table = csv.writer(text)
-    table.writerow(["rank", "image", *map(_as_text, columns), "sent_as"])
+    table.writerow(["rank", "image", *map(as_text, columns), "sent_as"])
     for row, (name, reasons) in enumerate(zip(batch.images.names, batch.reasons, strict=True)):
         values = (f"{reasons[column]:.6g}" if np.isfinite(reasons.get(column, np.nan)) else "" for column in columns)
-        table.writerow([row + 1, _as_text(name), *values, batch.stem(row)])
+        table.writerow([row + 1, as_text(name), *values, batch.stem(row)])
     return text.getvalue()
-
-
-def _as_text(cell: str) -> str:
-    """So that no spreadsheet takes it for a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell

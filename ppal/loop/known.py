@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppal.arrays import owners
 from ppal.datasets import Dataset
 from ppal.errors import PpalError, unknown
 
@@ -28,7 +29,7 @@ def only_classes(data: Dataset, classes: tuple[str, ...]) -> Dataset:
     """The labels of `classes` alone, numbered by that list. A classified image goes with its label."""
     numbers = np.array([classes.index(name) if name in classes else -1 for name in data.classes], np.int64)[data.labels]
     keep = numbers >= 0
-    counts = np.bincount(np.repeat(np.arange(len(data)), data.counts)[keep], minlength=len(data))
+    counts = np.bincount(owners(data.counts)[keep], minlength=len(data))
     columns = {name: getattr(data, name)[keep] for name in ("boxes", "ignored", "areas")}
     data = replace(data, classes=classes, counts=counts, labels=numbers[keep], **columns)
     return data.take(np.flatnonzero(counts)) if data.task == "classification" else data

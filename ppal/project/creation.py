@@ -18,6 +18,7 @@ from ppal.loop.entries import no_labels, to_entries
 from ppal.loop.equipment import create_learners
 from ppal.loop.folder import CONFIG_FILE
 from ppal.loop.known import only_classes
+from ppal.loop.ledger import LEDGER_FILE, RESULTS_FILE
 from ppal.loop.pools import check_initial
 from ppal.loop.settings import Settings
 from ppal.progress import Progress
@@ -101,7 +102,7 @@ def create(
 def _require_free(folder: Path) -> None:
     if (folder / PROJECT_FILE).exists():
         raise PpalError(f"{folder} is a project already")
-    names = CONFIG_FILE, CHECKPOINT_FILE, "ledger.sqlite", "results.json", "batches", "round-0"
+    names = CONFIG_FILE, CHECKPOINT_FILE, LEDGER_FILE, RESULTS_FILE, "batches", "round-0"
     taken = [name for name in names if (folder / name).exists()]
     if taken and not (folder / _UNFINISHED).exists():
         raise PpalError(f"{folder} holds {taken[0]}, which a project would overwrite; choose another folder")

@@ -15,6 +15,7 @@ from ppal.datasets import Dataset, Images, Scan
 from ppal.errors import PpalError, explained, some
 from ppal.files import write_bytes
 from ppal.labeling import Batch, read_manifest, write_batch
+from ppal.labeling.batch import MANIFEST
 from ppal.learners import ranks, tasks
 from ppal.learners.engine.checkpoints import checksum
 from ppal.learners.engine.configs import flatten, with_options
@@ -121,7 +122,7 @@ def select_batch(order: Order, progress: Progress | None = None) -> Batch:
 
 def _is_done(out: Path, asked: dict[str, str]) -> bool:
     """A finished batch may be with annotators, so it is never replaced."""
-    if not (out / "manifest.json").exists():
+    if not (out / MANIFEST).exists():
         return False
     with explained(f"{out} holds a manifest.json of other origin; choose another --out"):
         same = json.loads((out / SELECTION_FILE).read_bytes())["arguments"] == asked

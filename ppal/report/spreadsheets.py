@@ -6,13 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ppal.cells import as_text
 from ppal.files import atomic
 from ppal.report.grids import Runs
 from ppal.results import OPEN_SET_RATES, Rounds
 
 Rows = Iterator[dict[str, Any]]
-
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 def write_run(results: Mapping[str, Any], out: Path) -> list[str]:
@@ -86,12 +85,6 @@ def _curves(summary: Mapping[str, Any]) -> Rows:
             yield row | _prefixed("score", score) | _prefixed("difference", difference)
 
 
-def _as_text(value: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, even in quotes, but not after an apostrophe."""
-    risky = isinstance(value, str) and (value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(tuple("\t\r\n")))
-    return f"'{value}" if risky else value
-
-
 def _write(path: Path, rows: Callable[[], Iterable[Mapping[str, Any]]]) -> str:
     """`rows` is called twice, first for the header. Excel needs the byte-order mark to read UTF-8."""
     header = list(dict.fromkeys(key for row in rows() for key in row))
@@ -100,6 +93,6 @@ def _write(path: Path, rows: Callable[[], Iterable[Mapping[str, Any]]]) -> str:
         scratch.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(map(_as_text, header))
-        writer.writerows([_as_text(row.get(key)) for key in header] for row in rows())
+        writer.writerow(map(as_text, header))
+        writer.writerows([as_text(row.get(key)) for key in header] for row in rows())
     return path.name
