@@ -19,7 +19,7 @@ from mmengine.structures import InstanceData
 from ppal.learners.detection import transfers
 from ppal.learners.detection.shortlist import can_shortlist, shortlist
 from ppal.learners.detection.taps import choose_box_tap, choose_positive_tap
-from ppal.learners.detection.taps.boxes import GeneralBoxTap
+from ppal.learners.detection.taps.general import GeneralBoxTap
 from ppal.learners.engine.configs import nodes, read_config
 from ppal.learners.engine.difficulty import RunningDifficulty, sample_difficulty
 from tests.detection import weights
