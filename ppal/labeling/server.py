@@ -16,6 +16,14 @@ from ppal.labeling.batch import Batch
 _TASKS_A_REQUEST = 100
 
 
+def parse_address(url: str) -> tuple[str, int | None]:
+    """The server's own address, and the project's id if `url` is that of a project's page, as a browser shows it."""
+    found = re.fullmatch(r"(https?://[^\s@?#/]+[^\s@?#]*?)(?:/projects(?:/(\d{1,9}))?(?:[/?#]\S*)?)?/*", url.strip())
+    if not found:  # not quoted, since it may hold a password
+        raise PpalError("the Label Studio URL must look like http://localhost:8080, with no user name or query")
+    return found[1], int(found[2]) if found[2] else None
+
+
 def push(batch: Batch, folder: Path, url: str, token: str, project: int | None) -> int:
     """Add the tasks that the project lacks, and return its id. With no `project`, one is made, named after the batch.
 
@@ -86,8 +94,7 @@ def _upload(client: Any, project: int, files: list[Path]) -> list[str]:
 def _connected(url: str, token: str, project: int | None) -> Iterator[Any]:
     """A client. Whatever goes wrong with it leaves as one line without the token, and without the SDK's traceback."""
     token = token.strip()
-    if not re.fullmatch(r"https?://[^\s@?#/]+(/[^\s@?#]*)?", url):  # not quoted, since it may hold a password
-        raise PpalError("the Label Studio URL must look like http://localhost:8080, with no user name or query")
+    url, _ = parse_address(url)
     if not re.fullmatch(r"[!-~]+", token):
         raise PpalError("Label Studio's token is missing or malformed; copy it from Account & Settings")
     try:
@@ -95,10 +102,9 @@ def _connected(url: str, token: str, project: int | None) -> Iterator[Any]:
         from label_studio_sdk import LabelStudio
     except ImportError as error:
         raise PpalError("this needs Label Studio's SDK: pip install label-studio-sdk") from error
-    base = re.sub(r"/projects(/.*)?$", "", url).rstrip("/") + "/"  # as copied from a browser
     try:
         with httpx.Client(timeout=httpx.Timeout(600, connect=15), follow_redirects=True) as session:
-            yield LabelStudio(base_url=base, api_key=token, httpx_client=session, timeout=600)
+            yield LabelStudio(base_url=f"{url}/", api_key=token, httpx_client=session, timeout=600)
     except PpalError:
         raise
     except Exception as error:

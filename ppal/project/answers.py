@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ppal.datasets import Images, Problem
 from ppal.errors import PpalError, unknown
-from ppal.labeling import Answers, Batch, read_answers
+from ppal.labeling import Answers, Batch, read_answers, server
 from ppal.project.folder import Project
 from ppal.project.ledger import Verdict
 
@@ -30,8 +30,6 @@ def import_file(project: Project, path: Path, reviewed: bool = False) -> Intake:
 
 def push(project: Project, url: str | None, token: str, number: int | None = None) -> tuple[str, list[str]]:
     """Send the batches that have unanswered images to Label Studio. Returns its project's address, and their names."""
-    from ppal.labeling import server
-
     with project.lock():
         url, number = _server(project, url, number)
         waiting = {one.batch for one in project.ledger.standings().values() if one.state == "pending"}
@@ -46,8 +44,6 @@ def push(project: Project, url: str | None, token: str, number: int | None = Non
 
 def pull(project: Project, url: str | None, token: str, number: int | None = None, reviewed: bool = False) -> Intake:
     """Take in the answers that Label Studio has now."""
-    from ppal.labeling import server
-
     with project.lock():
         url, number = _server(project, url, number)
         if number is None:
@@ -66,11 +62,10 @@ def release(project: Project, batch: str) -> int:
 
 def _server(project: Project, url: str | None, number: int | None) -> tuple[str, int | None]:
     known = project.description.label_studio_url
-    if not (url := (url or known or "").rstrip("/")):
+    if not (url := url or known):
         raise PpalError("name the Label Studio server with --url")
-    if any(mark in url for mark in "@?#"):  # the address is stored and printed
-        raise PpalError("--url must be the server's plain address, with no user, password or query in it")
-    return url, number or (project.description.label_studio_project if url == known else None)
+    url, in_url = server.parse_address(url)
+    return url, number or in_url or (project.description.label_studio_project if url == known else None)
 
 
 def _sent(project: Project) -> list[Batch]:

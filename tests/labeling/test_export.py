@@ -107,6 +107,19 @@ def test_contact_sheets_are_bounded_and_show_the_boxes(sent, tmp_path, monkeypat
 
 
 @pytest.mark.parametrize(
+    ("typed", "address", "project"),
+    [
+        (" http://localhost:8080/ ", "http://localhost:8080", None),
+        ("http://localhost:8080/projects/?page=1", "http://localhost:8080", None),
+        ("https://localhost/studio/projects/12/data?tab=3&task=9", "https://localhost/studio", 12),
+        ("http://projects/projects/7", "http://projects", 7),
+    ],
+)
+def test_an_address_may_be_copied_from_the_browser(typed, address, project):
+    assert server.parse_address(typed) == (address, project)
+
+
+@pytest.mark.parametrize(
     ("url", "token", "cause"),
     [
         ("http://127.0.0.1:1", "s3cret", "pip install label-studio-sdk"),

@@ -89,4 +89,4 @@ def test_an_import_that_fails_or_is_killed_changes_nothing(project, batch, scene
 def test_an_address_with_a_password_is_not_stored(project, monkeypatch):
     monkeypatch.setenv("LABEL_STUDIO_API_KEY", "s3cret")
     done = ppal_cli("project", "push", project, "--url", "http://me:s3cret@127.0.0.1:1")
-    assert done.code == 1 and "plain address" in done.err and "s3cret" not in done.out + done.err
+    assert done.code == 1 and "no user name" in done.err and "s3cret" not in done.out + done.err
