@@ -168,7 +168,7 @@ class Dataset:
     def fingerprints(self) -> dict[str, int]:
         """For each image, a number that changes with its file or its labels."""
         columns = np.column_stack([self.labels, self.boxes, self.ignored]).astype(np.float64)
-        seeds = self.images.digests.tolist()
+        seeds = (self.images.digests & 0xFFFFFFFF).tolist()  # runs store these, so the orientation stays out
         if self.masks is not None:
             values = b"" if self.mask_values is None else self.mask_values.tobytes()
             seeds = [

@@ -41,6 +41,7 @@ class BadImage(PpalError):
 def inspect(path: str) -> tuple[int, int, int]:
     """Width and height after EXIF rotation, and a checksum of the file's length and tail.
 
+    The checksum has the orientation above its 32 bits, since a viewer turns a photo by changing that tag alone.
     A file that is cut short is refused. Pixels are decoded only where the header and the tail leave a doubt.
     """
     try:
@@ -51,14 +52,14 @@ def inspect(path: str) -> tuple[int, int, int]:
             file.seek(max(0, length - _TAIL))
             tail = file.read(_TAIL)
             file.seek(0)
-            width, height = (_jpeg if file.read(2) == b"\xff\xd8" else _other)(path, file, length, tail)
+            width, height, tag = (_jpeg if file.read(2) == b"\xff\xd8" else _other)(path, file, length, tail)
     except BadImage:
         raise
     except Image.DecompressionBombError as error:
         raise _too_large(path) from error
     except Exception as error:  # Pillow's parsers raise many kinds
         raise _unread(path, error) from error
-    return width, height, zlib.crc32(tail, length)
+    return width, height, zlib.crc32(tail, length) | (tag - 1) << 32
 
 
 def as_on_disk(path: str) -> str:
@@ -115,7 +116,7 @@ def _too_large(path: str) -> BadImage:
     return BadImage(path, f"past the limit of {MAX_PIXELS:,} pixels")
 
 
-def _jpeg(path: str, file: BinaryIO, length: int, tail: bytes) -> tuple[int, int]:
+def _jpeg(path: str, file: BinaryIO, length: int, tail: bytes) -> tuple[int, int, int]:
     """Walks the segments up to the pixels, several times faster than Pillow opens the file. Pools are mostly JPEG."""
     width = height = 0
     metadata = []
@@ -140,9 +141,10 @@ def _jpeg(path: str, file: BinaryIO, length: int, tail: bytes) -> tuple[int, int
         raise _too_large(path)
     # The end marker cannot occur among the coded pixels. Trailing data, such as a phone's video, may follow it.
     ended = b"\xff\xd9" in tail[max(0, file.tell() - length + len(tail)) :] or b"\xff\xd9" in file.read()
-    turned = [part.startswith(b"Exif") and orientation(part) > 4 for part in metadata]
-    if ended and not any(turned[1:]):  # versions of OpenCV differ over EXIF that does not come first
-        return (height, width) if any(turned) else (width, height)
+    tags = [orientation(part) if part.startswith(b"Exif") else 1 for part in metadata]
+    tag = max(tags, default=1)
+    if ended and max(tags[1:], default=1) <= 4:  # versions of OpenCV differ over EXIF that does not come first
+        return (height, width, tag) if tag > 4 else (width, height, tag)
     file.seek(0)
     data = file.read()
     if not ended and data.endswith(bytes(64)):  # space that a download never filled
@@ -151,10 +153,10 @@ def _jpeg(path: str, file: BinaryIO, length: int, tail: bytes) -> tuple[int, int
         height, width = _decode(path, data).shape[:2]
     except BadImage as error:
         raise BadImage(path, "corrupt" if ended else "truncated") from error
-    return width, height
+    return width, height, tag
 
 
-def _other(path: str, file: BinaryIO, length: int, tail: bytes) -> tuple[int, int]:
+def _other(path: str, file: BinaryIO, length: int, tail: bytes) -> tuple[int, int, int]:
     with warnings.catch_warnings(action="ignore"):
         image = Image.open(file)
     width, height = image.size  # Pillow turns a TIFF's size itself
@@ -163,7 +165,8 @@ def _other(path: str, file: BinaryIO, length: int, tail: bytes) -> tuple[int, in
     if image.format not in _OPENCV_FORMATS or (image.format == "TIFF" and image.mode == "F"):
         raise BadImage(path, f"unreadable: OpenCV does not decode this kind of {image.format} file")
     exif, whole = image.info.get("exif") if image.format in ("PNG", "WEBP") else None, True
-    in_doubt = image.format == "WEBP" and orientation(exif) > 4  # only later versions of OpenCV turn these
+    tag = orientation(exif) if exif else 1
+    in_doubt = image.format == "WEBP" and tag > 4  # only later versions of OpenCV turn these
     if image.format == "PNG":
         file.seek(max(0, length - 2**16 - _TAIL) if b"IEND" in tail else 0)
         end = file.read()
@@ -181,5 +184,5 @@ def _other(path: str, file: BinaryIO, length: int, tail: bytes) -> tuple[int, in
         raise BadImage(path, "truncated")
     if in_doubt:
         height, width = _decode(path, Path(path).read_bytes()).shape[:2]
-        return width, height
-    return (height, width) if exif and orientation(exif) > 4 else (width, height)
+        return width, height, tag
+    return (height, width, tag) if tag > 4 else (width, height, tag)

@@ -57,7 +57,7 @@ def read_answers(path: Path, batches: Sequence[Batch], reviewed: bool = False) -
 
 
 class Reader:
-    """Gathers the answers in one export, which may have several files."""
+    """Gathers the answers in one export, which may have several files. `batches` come oldest first."""
 
     def __init__(self, batches: Sequence[Batch], reviewed: bool) -> None:
         self.notes: list[Problem] = []
@@ -65,6 +65,7 @@ class Reader:
         rows = [(batch, row) for batch in batches for row in range(len(batch.images))]
         self._by_id = {(batch.name, batch.images.names[row]): (batch, row) for batch, row in rows}
         self._by_stem = {batch.stem(row): (batch, row) for batch, row in rows}
+        self._last_sent = {batch.images.names[row]: batch.images.digests[row] for batch, row in rows}
         self._classes = {tidy(name): name for batch in batches for name in batch.classes}
         self._touched: dict[str, Batch] = {}
         self._found: dict[str, list[tuple[tuple[bool, bool, str], Answer]]] = {}
@@ -159,15 +160,19 @@ class Reader:
         return self._by_stem.get(found[1]) if found else None
 
     def _recognised(self, known: tuple[Batch, int] | None, source: str, name: str, has_labels: bool) -> bool:
-        if known:
-            self._touched[known[0].name] = known[0]
-        elif has_labels:
-            raise PpalError(
-                f"{source}: {name!r} has labels, but is from none of these batches; is it another project's?"
-            )
-        else:
+        """Whether the answer is for an image of these batches, as that image was last sent."""
+        if not known:
+            if has_labels:
+                advice = "is it another project's?"
+                raise PpalError(f"{source}: {name!r} has labels, but is from none of these batches; {advice}")
             self._strangers.append(repr(name))
-        return bool(known)
+            return False
+        batch, row = known
+        self._touched[batch.name], image = batch, batch.images.names[row]
+        current = bool(batch.images.digests[row] == self._last_sent[image])
+        if has_labels and not current:
+            self._note(source, image, "was sent again since its file changed; its earlier labels are passed over")
+        return current
 
     def _answer(
         self, frame: Frame, batch: Batch, row: int, source: str, precedence: tuple[bool, str], submitted: bool

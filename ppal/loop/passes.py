@@ -81,7 +81,9 @@ def predict_growing(
         if part := images.take(np.flatnonzero(new)):
             files.append(home / f"{len(files):04d}" / "images.json")
             listing = {"names": part.names, "sizes": part.sizes.tolist(), "digests": part.digests.tolist()}
-            write_bytes(files[-1], json.dumps(listing).encode())
+            pairs = zip(part.names, part.paths, strict=True)
+            moved = {name: os.path.relpath(path, root) for name, path in pairs if path != f"{root}{os.sep}{name}"}
+            write_bytes(files[-1], json.dumps(listing | {"moved": moved}).encode())
         return files
 
     paths: dict[str, list[Path]] = {key: [] for key in requests}
@@ -93,5 +95,5 @@ def predict_growing(
 
 def _listed(file: Path, root: Path) -> Images:
     listing = json.loads(file.read_bytes())
-    paths = [os.path.join(root, name) for name in listing["names"]]  # noqa: PTH118  (a hot path)
+    paths = [f"{root}{os.sep}{listing['moved'].get(name, name)}" for name in listing["names"]]
     return Images(listing["names"], paths, np.array(listing["sizes"], np.int64), np.array(listing["digests"], np.int64))

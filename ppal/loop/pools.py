@@ -6,10 +6,10 @@ import numpy as np
 
 from ppal import strategies
 from ppal.datasets import Images
+from ppal.datasets.decoding import none_decoded
 from ppal.errors import PpalError, unknown
 from ppal.learners.pretext.options import OPTIONS, parse_options
 from ppal.learners.pretrained import Embedder, check_embedder
-from ppal.learners.pretrained.pixels import none_decoded
 from ppal.learners.ranks import Ranks
 from ppal.loop.settings import Settings
 from ppal.predictions import Pool, Predictions

@@ -6,8 +6,8 @@ import numpy as np
 
 from ppal.arrays import Floats
 from ppal.datasets import Dataset, Images
+from ppal.datasets.decoding import undecodable
 from ppal.errors import some
-from ppal.learners.pretrained.pixels import ahead, decoded
 from ppal.loop.budget import Budget
 from ppal.loop.oracle import Oracle
 from ppal.loop.views import rows_of
@@ -21,11 +21,6 @@ def as_predictions(labels: Dataset) -> Predictions:
     columns = labels.counts, labels.labels, np.ones(len(labels.labels))
     table = Predictions(labels.images.names, *columns, boxes=labels.boxes, num_classes=len(labels.classes))
     return table.where(~labels.ignored)
-
-
-def undecodable(images: Images) -> list[str]:
-    failed = ahead(lambda row: decoded(images, row) is None, range(len(images)), 32)
-    return [name for name, fails in zip(images.names, failed, strict=True) if fails]
 
 
 class Query:

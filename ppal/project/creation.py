@@ -7,9 +7,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mmengine.config import Config
 
 from ppal.datasets import IGNORE_MARK
+from ppal.datasets.decoding import pixel_checksums
 from ppal.errors import PpalError, unknown
 from ppal.files import atomic, write_bytes
 from ppal.learners import ranks, tasks
@@ -91,6 +93,8 @@ def create(
     if labels:
         verdicts = {name: Verdict("labelled", entry) for name, entry in to_entries(labels).items()}
         project.ledger.record_answers(verdicts, labels.images, None if checkpoint else holdout)
+        inside = np.flatnonzero([name in scan.headers for name in labels.images.names])
+        project.ledger.record_pixels(pixel_checksums(labels.images.take(inside)))
     _keep_recipe(folder, cfg, [name for name in (config, detector) if name], checkpoint)
     if folder.is_relative_to(root):
         write_bytes(folder / IGNORE_MARK, b"")  # its pictures are no raw images

@@ -108,7 +108,7 @@ def open_outcome(folder: Path) -> Outcome:
     project, labelled = Project.open(folder), None
     ledger = project.ledger
     with suppress(PpalError):  # the images are gone
-        images, entries = stood(project.root, ledger.standings()), ledger.entries()
+        images, entries = stood(project.root, ledger.standings(), {}), ledger.entries()
         like = no_labels(ledger.classes(), project.description.task)
         labelled = from_entries(images, [entries.get(name) for name in images.names], like)
     return Outcome(project.folder, ledger.results(), labelled)

@@ -10,12 +10,12 @@ from mmengine.config import Config
 
 from ppal import datasets
 from ppal.datasets import Dataset, Images
+from ppal.datasets.decoding import decoded
 from ppal.datasets.records import read_lines
 from ppal.errors import PpalError, some
 from ppal.labeling import UNKNOWN
 from ppal.learners import tasks
 from ppal.learners.engine.checkpoints import read_checkpoint, stated_classes
-from ppal.learners.pretrained.pixels import decoded
 from ppal.loop.entries import from_entries, no_labels
 from ppal.loop.equipment import trial_sample
 from ppal.progress import Progress

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ppal.datasets import Header, Images
+from ppal.datasets.decoding import pixel_checksums
 from ppal.labeling.answers import same_labels
 from ppal.loop.ledger import Ledger
 from ppal.strategies import Selection
@@ -21,6 +22,8 @@ _TABLES = (
     "files (name TEXT PRIMARY KEY, bytes, mtime, width, height, digest) WITHOUT ROWID",
     # `state` is pending, labelled, empty, unknown, skipped or unreadable. It holds for the file with this digest.
     "states (image TEXT PRIMARY KEY, state TEXT NOT NULL, width, height, digest, batch, held_out, time)",
+    # The checksum of the pixels that were last sent or labelled, which tells new metadata from a new image.
+    "pixels (image TEXT PRIMARY KEY, checksum) WITHOUT ROWID",
     "batches (folder TEXT PRIMARY KEY)",
     "trainings (number INTEGER PRIMARY KEY, classes JSON NOT NULL, gain JSON)",
     "imports (checksum TEXT PRIMARY KEY)",
@@ -69,13 +72,28 @@ class ProjectLedger(Ledger):
         with self._transaction() as db:
             return _standings(db)
 
+    def pixels(self) -> dict[str, int]:
+        with self._transaction() as db:
+            return dict(db.execute("SELECT * FROM pixels"))
+
+    def record_pixels(self, checksums: Mapping[str, int]) -> None:
+        with self._transaction() as db:
+            _set_pixels(db, checksums)
+
+    def update_digests(self, digests: Mapping[str, int]) -> None:
+        """Let standings hold for files that were saved again with the same pixels."""
+        with self._transaction() as db:
+            db.executemany("UPDATE states SET digest = ? WHERE image = ?", (pair[::-1] for pair in digests.items()))
+
     def batches(self) -> list[str]:
         """The batches' folders, oldest first."""
         with self._transaction() as db:
             return [folder for (folder,) in db.execute("SELECT folder FROM batches ORDER BY rowid")]
 
     def record_batch(self, folder: str, query: int, picks: Selection, images: Images) -> None:
+        checksums = pixel_checksums(images)
         with self._transaction() as db:
+            _set_pixels(db, checksums)
             db.execute("INSERT INTO batches VALUES (?)", [folder])
             self._add_picks(db, query, picks)
             _set_states(db, images, "pending", folder)
@@ -182,6 +200,10 @@ def _set_states(db: sqlite3.Connection, images: Images, state: str, batch: str |
     rows = zip(images.names, images.sizes.tolist(), images.digests.tolist(), strict=True)
     values = ((name, state, *size, digest, batch) for name, size, digest in rows)
     db.executemany("REPLACE INTO states VALUES (?, ?, ?, ?, ?, ?, NULL, NULL)", values)
+
+
+def _set_pixels(db: sqlite3.Connection, checksums: Mapping[str, int]) -> None:
+    db.executemany("REPLACE INTO pixels VALUES (?, ?)", checksums.items())
 
 
 def _state(verdict: Verdict) -> str:

@@ -18,8 +18,7 @@ def status(project: Project) -> dict[str, Any]:
     survey = Survey.take(ledger, project.root, remember=False)
     train, held = survey.labels(ledger, project.description.task)
     states = Counter(one.state for one in survey.standings.values())
-    free = sum(name not in survey.standings for name in survey.scan.images.names)
-    states.update(pool=len(survey.pool), copies=free - len(survey.pool), unreadable=len(survey.scan.unreadable))
+    states.update(pool=len(survey.pool), copies=survey.copies, unreadable=len(survey.scan.unreadable))
     states.update(missing=sum(name not in survey.scan.unreadable for name in survey.missing))
     boxes = np.bincount(np.concatenate([train.labels, held.labels]), minlength=len(train.classes))
     batches: dict[str | None, Counter[str]] = {name: Counter() for name in ledger.batches()}

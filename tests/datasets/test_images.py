@@ -69,7 +69,7 @@ def test_the_listed_size_is_the_decoded_one(tmp_path, name):
     seen = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
     assert found.sizes.tolist() == [[seen.shape[1], seen.shape[0]]]
     assert np.array_equal(found.rgb(0), seen[..., ::-1])
-    assert found.digests.tolist() == [zlib.crc32(data[-4096:], len(data))]
+    assert (found.digests % 2**32).tolist() == [zlib.crc32(data[-4096:], len(data))]
 
 
 @given(st.sampled_from(sorted(CUT)), st.floats(0, 0.95))

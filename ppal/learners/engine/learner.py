@@ -23,6 +23,7 @@ from torch.utils.data import DataLoader
 
 from ppal.arrays import Floats, Ints, in_groups
 from ppal.datasets import Dataset, Images
+from ppal.datasets.decoding import decoded
 from ppal.errors import PpalError, explained, some
 from ppal.learners.engine import runner
 from ppal.learners.engine.checkpoints import DIFFICULTY_KEY, read_checkpoint, stated_classes
@@ -30,7 +31,6 @@ from ppal.learners.engine.configs import type_name
 from ppal.learners.engine.hooks import SnapshotHook
 from ppal.learners.engine.precision import uses_bfloat16
 from ppal.learners.engine.sampling import share_of_batch
-from ppal.learners.pretrained.pixels import decoded
 from ppal.learners.protocol import SNAPSHOT_FILE, LearnerSettings, Request, Training
 from ppal.learners.ranks import Ranks
 from ppal.predictions import Predictions

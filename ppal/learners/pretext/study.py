@@ -12,6 +12,7 @@ from sklearn.cluster import kmeans_plusplus
 
 from ppal.arrays import Array, Floats, Ints
 from ppal.datasets import Images
+from ppal.datasets.decoding import none_decoded
 from ppal.learners.engine.checkpoints import checksum, read_checkpoint
 from ppal.learners.engine.precision import channels_last, uses_bfloat16
 from ppal.learners.engine.sampling import derive_seed
@@ -20,7 +21,7 @@ from ppal.learners.pretext.clustering import DeepCluster, Scan
 from ppal.learners.pretext.options import Options, ResNetOptions, parse_options
 from ppal.learners.pretext.scoring import VAE, Inpainting, Rotation, SimCLR
 from ppal.learners.pretrained.cache import Stored, VectorCache, fingerprint, sole_use
-from ppal.learners.pretrained.pixels import in_full_batches, none_decoded, squares
+from ppal.learners.pretrained.pixels import in_full_batches, squares
 from ppal.learners.protocol import MODEL_FILE, LearnerSettings
 from ppal.learners.ranks import Ranks
 from ppal.neighbours import k_means, nearest

@@ -14,10 +14,11 @@ from torch.nn.functional import normalize
 
 from ppal.arrays import Array, Floats, Ints, spans
 from ppal.datasets import Images
+from ppal.datasets.decoding import ahead, decoded
 from ppal.errors import PpalError, explained
 from ppal.learners.engine.precision import channels_last, in_bfloat16, uses_bfloat16
 from ppal.learners.pretrained.cache import Stored, VectorCache
-from ppal.learners.pretrained.pixels import ahead, batched, decoded, in_full_batches, square
+from ppal.learners.pretrained.pixels import batched, in_full_batches, square
 from ppal.learners.protocol import LearnerSettings
 from ppal.learners.ranks import Ranks
 from ppal.predictions import Predictions

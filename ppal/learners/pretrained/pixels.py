@@ -1,20 +1,13 @@
 """Images as small squares, decoded on threads."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 
 from ppal.arrays import Array, Floats, Ints
 from ppal.datasets import Images
-from ppal.errors import PpalError
-
-T = TypeVar("T")
-_THREADS = min(16, os.cpu_count() or 1)
+from ppal.datasets.decoding import ahead, decoded
 
 
 def square(pixels: Array, size: int) -> Array:
@@ -23,28 +16,6 @@ def square(pixels: Array, size: int) -> Array:
 
     shrinks = pixels.shape[0] * pixels.shape[1] > size * size
     return cv2.resize(pixels, (size, size), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
-
-
-def decoded(images: Images, row: int) -> Array | None:
-    try:
-        return images.rgb(row)
-    except PpalError:
-        return None
-
-
-def none_decoded(images: Images) -> PpalError:
-    return PpalError(f"none of the pool's images can be decoded; one is {images.paths[0]}")
-
-
-def ahead(job: Callable[[int], T], rows: Sequence[int], lead: int) -> Iterator[T]:
-    """`map` on threads, at most `lead` results ahead of the reader. OpenCV works without the interpreter's lock."""
-    with ThreadPoolExecutor(_THREADS) as threads:
-        waiting: deque[Future[T]] = deque()
-        for row in rows:
-            waiting.append(threads.submit(job, row))
-            if len(waiting) > lead:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
 
 
 def squares(images: Images, size: int, batch_size: int) -> Iterator[tuple[Ints, Array]]:
