@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from ppal.cli import select as shared
+from ppal.defaults import HOLDOUT, MIN_SCORE
 from ppal.errors import PpalError
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def init(
     model: Annotated[str | None, Option(help="For classification: a timm model.")] = None,
     frozen: Annotated[bool, Option("--frozen", help="For classification: train a head on cached embeddings.")] = False,
     labelled: shared.Labelled = None,
-    holdout: Annotated[float, Option(help="The share of the labels to score the models on.")] = 0.2,
+    holdout: Annotated[float, Option(help="The share of the labels to score the models on.")] = HOLDOUT,
     strategy: shared.Strategy = None,
     initial_strategy: InitialStrategy = None,
     flip: Annotated[bool | None, Option("--flip/--no-flip", help="Mirror images in training.")] = None,
@@ -68,7 +69,7 @@ def next_(
     add_classes: Annotated[str | None, Option(metavar="a,b", help="New classes, from this batch on.")] = None,
     strategy: shared.Strategy = None,
     initial_strategy: InitialStrategy = None,
-    min_score: shared.MinScore = 0.3,
+    min_score: shared.MinScore = MIN_SCORE,
     processes: shared.Processes = None,
 ) -> None:
     """Train if new labels have come, then pick a batch and write it out for Label Studio and CVAT."""

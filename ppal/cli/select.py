@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from ppal.cli.run import al_options
+from ppal.defaults import MIN_SCORE
 
 if TYPE_CHECKING:
     from ppal.labeling import Batch
@@ -43,7 +44,7 @@ def select(
     classes: Classes = None,
     strategy: Strategy = None,
     seed: int | None = None,
-    min_score: MinScore = 0.3,
+    min_score: MinScore = MIN_SCORE,
     processes: Processes = None,
     cfg_options: CfgOptions = None,
 ) -> None:

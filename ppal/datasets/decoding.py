@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from ppal.datasets.dataset import Images
 from ppal.errors import PpalError
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 _THREADS = min(16, os.cpu_count() or 1)
 
 
@@ -26,12 +27,12 @@ def none_decoded(images: Images) -> PpalError:
     return PpalError(f"none of the pool's images can be decoded; one is {images.paths[0]}")
 
 
-def ahead(job: Callable[[int], T], rows: Sequence[int], lead: int) -> Iterator[T]:
+def ahead(job: Callable[[Item], T], items: Iterable[Item], lead: int) -> Iterator[T]:
     """`map` on threads, at most `lead` results ahead of the reader. OpenCV works without the interpreter's lock."""
     with ThreadPoolExecutor(_THREADS) as threads:
         waiting: deque[Future[T]] = deque()
-        for row in rows:
-            waiting.append(threads.submit(job, row))
+        for item in items:
+            waiting.append(threads.submit(job, item))
             if len(waiting) > lead:
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)

@@ -13,9 +13,8 @@ from ppal.datasets.dataset import Dataset, base_name, copies
 from ppal.datasets.layouts import read
 from ppal.datasets.masks import value_counts
 from ppal.datasets.records import Problem
+from ppal.defaults import HOLDOUT
 from ppal.errors import PpalError, some
-
-DEFAULT_HOLDOUT = 0.2
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def load(data: Path, val_data: Path | None = None, holdout: float | None = None,
         problems.append(Problem(str(data), "", "the evaluation images are the training images; holding some out"))
         held_out = None
     if not held_out:
-        pool, held_out = _hold_out(pool, holdout or DEFAULT_HOLDOUT)
+        pool, held_out = _hold_out(pool, holdout or HOLDOUT)
     return Data(_without(pool, held_out, problems), held_out, problems)
 
 

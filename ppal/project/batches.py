@@ -11,6 +11,7 @@ from typing import Any
 from mmengine.config import Config
 
 from ppal.datasets import Dataset
+from ppal.defaults import MIN_SCORE
 from ppal.errors import PpalError
 from ppal.labeling import Batch, write_batch
 from ppal.learners import ranks, tasks
@@ -30,7 +31,7 @@ from ppal.progress import Progress
 from ppal.project.folder import CHECKPOINT_FILE, Project
 from ppal.project.gain import measure_gain
 from ppal.project.inputs import parse_classes, sample_for
-from ppal.project.picking import MIN_SCORE, Picked, pick_with_model, strategy_for_people
+from ppal.project.picking import Picked, pick_with_model, strategy_for_people
 from ppal.project.survey import Survey
 from ppal.strategies import Strategy
 

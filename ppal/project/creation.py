@@ -12,6 +12,7 @@ from mmengine.config import Config
 
 from ppal.datasets import IGNORE_MARK
 from ppal.datasets.decoding import pixel_checksums
+from ppal.defaults import HOLDOUT
 from ppal.errors import PpalError, unknown
 from ppal.files import atomic, write_bytes
 from ppal.learners import ranks, tasks
@@ -44,7 +45,7 @@ def create(
     detector: str | None = None,
     checkpoint: Path | None = None,
     labelled: Path | None = None,
-    holdout: float = 0.2,
+    holdout: float = HOLDOUT,
     options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> Project:

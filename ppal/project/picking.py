@@ -26,7 +26,6 @@ from ppal.predictions import Predictions, Shards
 from ppal.strategies import Selection, Strategy
 from ppal.strategies.medoids import MedoidSelector
 
-MIN_SCORE = 0.3
 _SAME_OBJECT_IOU = 0.8
 
 

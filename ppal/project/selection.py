@@ -12,6 +12,7 @@ import numpy as np
 from mmengine.config import Config
 
 from ppal.datasets import Dataset, Images, Scan
+from ppal.defaults import MIN_SCORE
 from ppal.errors import PpalError, explained, some
 from ppal.files import write_bytes
 from ppal.labeling import Batch, read_manifest, write_batch
@@ -34,7 +35,7 @@ from ppal.loop.state import State
 from ppal.loop.views import on_images
 from ppal.progress import Progress
 from ppal.project.inputs import checkpoint_classes, earlier_labels, parse_classes, require_common_classes, sample_for
-from ppal.project.picking import MIN_SCORE, Picked, pick_with_model, strategy_for_people
+from ppal.project.picking import Picked, pick_with_model, strategy_for_people
 from ppal.project.saved import read_saved, saved_query
 from ppal.project.survey import look_at, report_unreadable, without_copies
 from ppal.strategies import Context, Strategy

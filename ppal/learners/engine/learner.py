@@ -1,9 +1,7 @@
 """The part of a learner that is the same for every task."""
 
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -23,7 +21,7 @@ from torch.utils.data import DataLoader
 
 from ppal.arrays import Floats, Ints, in_groups
 from ppal.datasets import Dataset, Images
-from ppal.datasets.decoding import decoded
+from ppal.datasets.decoding import ahead, decoded
 from ppal.errors import PpalError, explained, some
 from ppal.learners.engine import runner
 from ppal.learners.engine.checkpoints import DIFFICULTY_KEY, read_checkpoint, stated_classes
@@ -166,7 +164,7 @@ class EngineLearner(ABC):
         """For each group of rows in each chunk's plan: those that can be decoded, and their inputs."""
         items = ((index, rows) for index, plan in enumerate(plans) for rows in plan)
         if self._loading_threads:
-            return _in_threads(_Batches(chunks, inputs).__getitem__, items, self._loading_threads)
+            return ahead(_Batches(chunks, inputs).__getitem__, items, self._loading_threads)
         workers = self._loading.get("num_workers", 0)
         return iter(DataLoader(_Batches(chunks, inputs), None, sampler=items, collate_fn=tuple, num_workers=workers))
 
@@ -196,15 +194,6 @@ class _Batches(torch.utils.data.Dataset):
                 if decoded(self.chunks[chunk], row) is not None:
                     raise  # the fault is the pipeline's
         return list(loaded), pseudo_collate(list(loaded.values())) if loaded else None
-
-
-def _in_threads(job: Callable[[Any], Any], items: Iterator[Any], threads: int) -> Iterator[Any]:
-    """`map`, with each thread one item ahead. Unlike workers, threads need no shared memory for their batches."""
-    with ThreadPoolExecutor(threads) as pool:
-        ahead = deque(pool.submit(job, item) for item in islice(items, threads))
-        while ahead:
-            ahead.extend(pool.submit(job, item) for item in islice(items, 1))
-            yield ahead.popleft().result()
 
 
 def stack_levels(levels: Sequence[Tensor]) -> Tensor:
