@@ -4,9 +4,9 @@ It is one comparison, so the command resumes, and `ppal report OUT` draws it.
 """
 
 import argparse
-from pathlib import Path
 
 import numpy as np
+from frozen import parser_for, protocol
 from mmengine.config import Config
 from scipy.stats import spearmanr
 
@@ -70,18 +70,11 @@ def correlation(args: argparse.Namespace, name: str, seed: int, val: datasets.Da
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
-    parser.add_argument("--step", type=int, default=100, help="the initial set and each query")
-    parser.add_argument("--rounds", type=int, default=4)
-    parser.add_argument("--jobs", type=int, help="runs at once")
+    parser = parser_for(__doc__)
     parser.add_argument("--only", nargs="+", choices=RUNS, default=RUNS, metavar="RUN", help="these runs alone")
     args = parser.parse_args()
     names = [name for name in RUNS if name in {"random", *args.only, *(RUNS[one][1] for one in args.only)}]
-    al = {"data": args.data, "initial": args.step, "budget": args.step, "rounds": args.rounds, "subset": 10_000}
-    options = {f"al.{key}": value for key, value in al.items()} | {"model.frozen": True}
+    options = protocol(args) | {"al.subset": 10_000}
     arms = {name: RUNS[name][0] for name in names}
     (whole,) = compare(Comparison(args.out, arms, args.seeds, options=options), jobs=args.jobs, progress=Bars())
     if missing := tables.missing_runs(whole):

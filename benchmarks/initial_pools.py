@@ -4,10 +4,10 @@ The learner is a head on frozen embeddings, and all later queries are random. It
 resumes. With --table-only, it reads only OUT/POOL/seed-N/results.json.
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
+from frozen import parser_for, protocol
 
 from ppal.cli.console import Bars
 from ppal.learners.engine.configs import parse_options
@@ -45,28 +45,20 @@ def table(out: Path, seeds: list[int], rounds: int) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
-    parser.add_argument("--step", type=int, default=100, help="the initial set and each query")
-    parser.add_argument("--rounds", type=int, default=4)
-    parser.add_argument("--jobs", type=int, help="runs at once")
+    parser = parser_for(__doc__)
     parser.add_argument("--only", nargs="+", choices=ORDER, default=ORDER, metavar="POOL", help="these pools alone")
     parser.add_argument("--pretext", nargs="+", default=[], metavar="KEY=VALUE", help="such as steps=500")
     parser.add_argument("--cfg-options", nargs="+", default=[], metavar="KEY=VALUE", help="for every run")
     parser.add_argument("--table-only", action="store_true", help="run nothing")
     args = parser.parse_args()
     if not args.table_only:
-        al = {"data": args.data, "initial": args.step, "budget": args.step, "rounds": args.rounds}
-        options = {f"al.{key}": value for key, value in al.items()} | {"model.frozen": True}
         pretext = {f"al.initial_options.{key}": value for key, value in parse_options(args.pretext).items()}
         arms = {
             name: {"al.strategy": "random", "al.initial_strategy": name} | (pretext if name in OPTIONS else {})
             for name in ORDER
             if name in args.only
         }
-        comparison = Comparison(args.out, arms, args.seeds, options=options | parse_options(args.cfg_options))
+        comparison = Comparison(args.out, arms, args.seeds, options=protocol(args) | parse_options(args.cfg_options))
         (summary,) = compare(comparison, jobs=args.jobs, progress=Bars())
         print(*tables.missing_runs(summary), sep="\n")
     print(table(args.out, args.seeds, args.rounds))
