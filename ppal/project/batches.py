@@ -11,6 +11,7 @@ from typing import Any
 from mmengine.config import Config
 
 from ppal.datasets import Dataset
+from ppal.datasets.decoding import pixel_checksums
 from ppal.defaults import MIN_SCORE
 from ppal.errors import PpalError
 from ppal.labeling import Batch, write_batch
@@ -169,6 +170,6 @@ def _send(project: Project, picked: Picked, min_score: float) -> tuple[Path, Bat
     shutil.rmtree(project.batch_folder(name), ignore_errors=True)
     write_batch(batch, project.batch_folder(name), project.root)
     ledger.record_unreadable(picked.unreadable)
-    ledger.record_batch(name, len(ledger.trainings()), picked.picks, picked.images)
+    ledger.record_batch(name, len(ledger.trainings()), picked.picks, picked.images, pixel_checksums(picked.images))
     ledger.publish()
     return project.batch_folder(name), batch

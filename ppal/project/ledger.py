@@ -12,7 +12,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ppal.datasets import Header, Images
-from ppal.datasets.decoding import pixel_checksums
 from ppal.labeling.answers import same_labels
 from ppal.loop.ledger import Ledger
 from ppal.strategies import Selection
@@ -90,10 +89,12 @@ class ProjectLedger(Ledger):
         with self._transaction() as db:
             return [folder for (folder,) in db.execute("SELECT folder FROM batches ORDER BY rowid")]
 
-    def record_batch(self, folder: str, query: int, picks: Selection, images: Images) -> None:
-        checksums = pixel_checksums(images)
+    def record_batch(
+        self, folder: str, query: int, picks: Selection, images: Images, pixels: Mapping[str, int]
+    ) -> None:
+        """The checksums go in with the states: alone, they would vouch for a replaced file's old label."""
         with self._transaction() as db:
-            _set_pixels(db, checksums)
+            _set_pixels(db, pixels)
             db.execute("INSERT INTO batches VALUES (?)", [folder])
             self._add_picks(db, query, picks)
             _set_states(db, images, "pending", folder)

@@ -163,7 +163,7 @@ class EngineLearner(ABC):
     ) -> Iterator[tuple[list[int], Any]]:
         """For each group of rows in each chunk's plan: those that can be decoded, and their inputs."""
         items = ((index, rows) for index, plan in enumerate(plans) for rows in plan)
-        if self._loading_threads:
+        if self._loading_threads:  # unlike workers, threads need no shared memory for their batches
             return ahead(_Batches(chunks, inputs).__getitem__, items, self._loading_threads)
         workers = self._loading.get("num_workers", 0)
         return iter(DataLoader(_Batches(chunks, inputs), None, sampler=items, collate_fn=tuple, num_workers=workers))
