@@ -72,6 +72,14 @@ def test_the_listed_size_is_the_decoded_one(tmp_path, name):
     assert (found.digests % 2**32).tolist() == [zlib.crc32(data[-4096:], len(data))]
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("orientation", range(9))
+def test_the_digest_has_the_orientation_above_its_checksum(tmp_path, kind, orientation):
+    (tmp_path / "a.jpg").write_bytes(data := encoded(kind, orientation=orientation))
+    expected = zlib.crc32(data[-4096:], len(data)) + max(0, orientation - 1) * 2**32
+    assert datasets.scan(tmp_path).images.digests.tolist() == [expected]
+
+
 @given(st.sampled_from(sorted(CUT)), st.floats(0, 0.95))
 def test_a_file_cut_anywhere_is_unreadable(tmp_path_factory, kind, share):
     path = tmp_path_factory.getbasetemp() / "cut.jpg"
