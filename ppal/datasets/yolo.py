@@ -33,7 +33,7 @@ def read_yaml(path: Path) -> list[Part]:
             base = content.get("path")
             source = _locate(entry, [path.parent / base, path.parent] if isinstance(base, str) else [path.parent])
             if source:
-                parts.append(read_yolo(source, split, classes))
+                parts.append(read_yolo(source, split, classes, poses=bool(content.get("kpt_shape"))))
             elif split != "test" and entry not in ("null", "~"):  # Roboflow names a test split even with none
                 raise PpalError(f"{path}: cannot find the {split} images, {entry!r}")
     return parts
@@ -47,8 +47,11 @@ def read_names(path: Path) -> list[str]:
     return [line for _, line in lines]
 
 
-def read_yolo(source: Path, split: str, classes: list[str]) -> Part:
-    """Read the images in the folder `source`, or those that it lists. One with no label file is background."""
+def read_yolo(source: Path, split: str, classes: list[str], poses: bool = False) -> Part:
+    """Read the images in the folder `source`, or those that it lists. One with no label file is background.
+
+    With `poses`, keypoints follow each box.
+    """
     if source.is_dir():
         images = files_in(source, SUFFIXES, deep=True)
         labels_folder = _in_labels(source) or source / "labels"
@@ -75,7 +78,7 @@ def read_yolo(source: Path, split: str, classes: list[str]) -> Part:
         for line_number, line in read_lines(label_file) if label_file else []:
             try:
                 if not line.startswith("#"):
-                    boxes.append(_box(line, classes, f"line {line_number}"))
+                    boxes.append(_box(line, classes, poses, f"line {line_number}"))
             except PpalError as error:
                 part.problems.append(Problem(record.source, f"line {line_number}", str(error), fatal=True))
         part.records.append(record)
@@ -128,10 +131,18 @@ def _in_labels(path: Path) -> Path | None:
     return Path(head or "/", "labels", tail) if found else None
 
 
-def _box(line: str, classes: list[str], place: str) -> Box:
+def _are_keypoints(values: list[float]) -> bool:
+    """Label Studio states no `kpt_shape`, and writes `x y 2` for a point or `0 0 0` for none. No polygon does."""
+    flags = set(values[2::3])
+    return len(values) % 3 == 0 and flags <= {0, 1, 2} and (2 in flags or not any(values))
+
+
+def _box(line: str, classes: list[str], poses: bool, place: str) -> Box:
     label, *values = (number(word, "a value") for word in line.split())
     if not (label.is_integer() and 0 <= label < len(classes)):
         raise PpalError(f"class {label:g} is not among the {len(classes)} classes, which count from 0")
+    if len(values) > 4 and (poses or _are_keypoints(values[4:])):
+        values = values[:4]
     if len(values) == 4:
         x, y, width, height = values
         corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2

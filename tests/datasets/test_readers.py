@@ -265,6 +265,35 @@ def test_cvat_tags_are_classes(tmp_path):
     assert [problem.message for problem in problems] == ["1 images have no class; left out"]
 
 
+@pytest.mark.parametrize(
+    ("shape", "keypoints"),
+    [
+        ("[2, 2]", "0.2 0.3 0.9 0.9"),
+        ("[2, 3]", "0.2 0.3 1 0.9 0.9 1"),
+        ("[1, 3]", "0.2 0.3 2"),
+        (None, "0.2 0.3 2 0.0 0.0 0"),  # Label Studio's export states no shape
+        (None, "0.2 0.3 2"),
+        (None, "0.0 0.0 0 0.0 0.0 0"),
+    ],
+)
+def test_yolo_keypoints_leave_the_box_as_it_is(tmp_path, shape, keypoints):
+    write_yolo(tmp_path)
+    (tmp_path / "train/labels/c.txt").write_text(f"1 0.125 0.125 0.25 0.25 {keypoints}")
+    if shape:
+        (tmp_path / "train/labels/a.txt").write_text(
+            f"0 0.25 0.375 0.25 0.5 {keypoints}\n1 0.75 0.625 0.5 0.75 {keypoints}"
+        )
+        with (tmp_path / "data.yaml").open("a") as file:
+            file.write(f"kpt_shape: {shape}\n")
+    assert contents(datasets.load(tmp_path)) == TRUTH
+
+
+def test_a_yolo_polygon_along_the_edges_is_not_taken_for_keypoints(tmp_path):
+    write_yolo(tmp_path)
+    (tmp_path / "train/labels/c.txt").write_text("1 0.25 0 0.25 0.25 0.1 0.25 0 0.25 0 0")
+    assert contents(datasets.load(tmp_path)) == TRUTH
+
+
 def test_a_yolo_label_file_with_no_image_is_listed(tmp_path):
     write_yolo(tmp_path)
     (tmp_path / "train/images/c.JPG").unlink()
