@@ -34,15 +34,17 @@ class Set:
     ceiling: dict = field(default_factory=dict)  # the training on all labels, where it differs
 
 
-def detection(options: dict) -> Set:
-    protocol = {"al.initial": 40, "al.budget": 40, "al.rounds": 3, "train_cfg.max_epochs": 10}
-    longer = {"train_cfg.max_epochs": 6, "al.min_epoch_steps": 250}  # 1,500 steps
+def detection(steps: int, ceiling_steps: int, options: dict) -> Set:
+    """Every round trains for `steps`, which must be enough that more images still raise random's score."""
+    protocol = {"al.initial": 40, "al.budget": 40, "al.rounds": 3, "train_cfg.max_epochs": steps // 40}
+    longer = {"train_cfg.max_epochs": ceiling_steps // 250, "al.min_epoch_steps": 250}
     return Set(("entropy", "coreset", "ppal", "pal"), protocol | options, "atss", longer)
 
 
 SETS = {
-    "construction-safety": detection({}),
-    "road-signs": detection({"al.holdout": 0.2, "al.flip": False}),  # its own splits lack classes; signs have a side
+    "construction-safety": detection(400, 1500, {}),
+    # Its own splits lack classes, and signs have a side.
+    "road-signs": detection(800, 3000, {"al.holdout": 0.2, "al.flip": False}),
     "cifar10-subset": Set(
         ("margin", "badge", "herding"), {"model.frozen": True, "al.initial": 100, "al.budget": 100, "al.rounds": 4}
     ),
