@@ -122,8 +122,9 @@ def _locate(entry: str, roots: list[Path]) -> Path | None:
 
 def _label_file(image: Path) -> Path | None:
     """In `labels` where the image is in `images`, or else beside it."""
-    beside = image.with_suffix(".txt")
-    return next((place for place in (_in_labels(beside), beside) if place and place.is_file()), None)
+    besides = (image.with_suffix(suffix) for suffix in (".txt", ".TXT"))
+    places = (place for beside in besides for place in (_in_labels(beside), beside))
+    return next((place for place in places if place and place.is_file()), None)
 
 
 def _in_labels(path: Path) -> Path | None:

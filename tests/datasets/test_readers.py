@@ -294,6 +294,12 @@ def test_a_yolo_polygon_along_the_edges_is_not_taken_for_keypoints(tmp_path):
     assert contents(datasets.load(tmp_path)) == TRUTH
 
 
+def test_a_yolo_label_file_may_have_its_suffix_in_capitals(tmp_path):
+    write_yolo(tmp_path)
+    (tmp_path / "train/labels/c.txt").rename(tmp_path / "train/labels/c.TXT")
+    assert contents(datasets.load(tmp_path)) == TRUTH
+
+
 def test_a_yolo_label_file_with_no_image_is_listed(tmp_path):
     write_yolo(tmp_path)
     (tmp_path / "train/images/c.JPG").unlink()
