@@ -1,6 +1,7 @@
 """YOLO's text labels, one file an image, with the classes in `data.yaml` or in a list of names."""
 
 import os
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from ppal.datasets.folders import files_in
 from ppal.datasets.images import SUFFIXES
 from ppal.datasets.records import Box, Part, Problem, Record, number, read_bytes, read_lines, split_of
 from ppal.errors import PpalError
+
+_LABEL_SUFFIXES = ["".join(letters) for letters in product(".", "tT", "xX", "tT")]
 
 
 def read_yaml(path: Path) -> list[Part]:
@@ -122,9 +125,10 @@ def _locate(entry: str, roots: list[Path]) -> Path | None:
 
 def _label_file(image: Path) -> Path | None:
     """In `labels` where the image is in `images`, or else beside it."""
-    besides = (image.with_suffix(suffix) for suffix in (".txt", ".TXT"))
-    places = (place for beside in besides for place in (_in_labels(beside), beside))
-    return next((place for place in places if place and place.is_file()), None)
+    beside = image.with_suffix(".txt")
+    stems = [str(place).removesuffix(".txt") for place in (_in_labels(beside), beside) if place]
+    places = (stem + suffix for suffix in _LABEL_SUFFIXES for stem in stems)
+    return next(map(Path, filter(os.path.isfile, places)), None)
 
 
 def _in_labels(path: Path) -> Path | None:

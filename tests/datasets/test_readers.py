@@ -294,9 +294,10 @@ def test_a_yolo_polygon_along_the_edges_is_not_taken_for_keypoints(tmp_path):
     assert contents(datasets.load(tmp_path)) == TRUTH
 
 
-def test_a_yolo_label_file_may_have_its_suffix_in_capitals(tmp_path):
+@pytest.mark.parametrize("suffix", ["TXT", "Txt"])
+def test_a_yolo_label_file_may_have_its_suffix_in_any_case(tmp_path, suffix):
     write_yolo(tmp_path)
-    (tmp_path / "train/labels/c.txt").rename(tmp_path / "train/labels/c.TXT")
+    (tmp_path / "train/labels/c.txt").rename(tmp_path / f"train/labels/c.{suffix}")
     assert contents(datasets.load(tmp_path)) == TRUTH
 
 
