@@ -3,7 +3,9 @@ BIN := .venv/bin
 # The models in the tests are too small to use a second thread, so two processes share the files.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 READY := .venv/.ready
-# Annotation tools pin other versions of NumPy and OpenCV, so each has an environment of its own.
+# Annotation tools pin other versions of NumPy and OpenCV, and have no build for Python 3.15, so each has an
+# environment of its own.
+TOOLS_PYTHON ?= python3.14
 LABEL_STUDIO_ENV ?= .venv/tools/label-studio
 DATUMARO_ENV ?= .venv/tools/datumaro
 
@@ -42,9 +44,9 @@ $(READY): pyproject.toml setup.py
 	touch $@
 
 $(LABEL_STUDIO_ENV)/bin/label-studio: | $(READY)
-	$(BIN)/python -m venv $(LABEL_STUDIO_ENV)
+	$(TOOLS_PYTHON) -m venv $(LABEL_STUDIO_ENV)
 	$(LABEL_STUDIO_ENV)/bin/pip install --quiet 'label-studio==1.23.*' playwright
 
 $(DATUMARO_ENV)/bin/datum: | $(READY)
-	$(BIN)/python -m venv $(DATUMARO_ENV)
+	$(TOOLS_PYTHON) -m venv $(DATUMARO_ENV)
 	$(DATUMARO_ENV)/bin/pip install --quiet 'datumaro==1.13.*'

@@ -22,7 +22,7 @@ class FixedClassifier(SkactivemlClassifier):
         super().__init__(classes=np.arange(probs.shape[1]))
         self.probs = probs
 
-    def fit(self, X: np.ndarray, y: np.ndarray, sample_weight: None = None) -> "FixedClassifier":
+    def fit(self, X: np.ndarray, y: np.ndarray, sample_weight: None = None) -> FixedClassifier:
         return self
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.sparse import csr_array
+lazy import torch
 
 from ppal.arrays import Floats, Ints
 
@@ -15,8 +16,6 @@ def nearest(
 
     With `beyond`, points within that squared distance count as infinitely far.
     """
-    import torch
-
     known = torch.tensor(points, device=device)
     squares = known.square().sum(1)
     distances, rows = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)

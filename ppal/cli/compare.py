@@ -8,6 +8,8 @@ from typer import Option
 
 from ppal.cli.run import Setup, with_setup
 from ppal.errors import PpalError, some
+lazy from ppal.cli.console import Bars, console, print_comparison
+lazy from ppal.loop import comparison
 
 
 @with_setup
@@ -20,9 +22,6 @@ def compare(
     work_dir: Annotated[Path | None, Option(help="The comparison's folder. One that is there is taken up.")] = None,
 ) -> None:
     """Run strategies against random over several seeds. Run it again to resume, or to add seeds or strategies."""
-    from ppal.cli.console import Bars, console, print_comparison
-    from ppal.loop import comparison
-
     names = [name for part in strategies.split(",") if (name := re.sub(r"\s*\+\s*", "+", part.strip()))]
     if not names:
         raise PpalError("--strategies names no strategy; `ppal strategies` lists them")

@@ -9,6 +9,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from ppal.progress import Progress
+lazy from ppal.report import tables
 
 # Names from users' files are printed as they are, never read as markup. Under torchrun, the first rank speaks.
 console = Console(markup=False, highlight=False, emoji=False, quiet=os.environ.get("RANK", "0") != "0")
@@ -33,8 +34,6 @@ class Bars(Progress):
 
 
 def print_comparison(summary: Mapping[str, Any]) -> None:
-    from ppal.report import tables
-
     if summary["strategies"]:
         table = tables.for_terminal(tables.comparison_sheet(summary))
         if not console.is_terminal:  # a log file has no edge to wrap at

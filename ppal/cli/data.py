@@ -6,6 +6,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+lazy from rich import box
+lazy from rich.table import Table
+
+lazy from ppal.cli.console import console
+lazy from ppal.datasets import summarise
 
 app = typer.Typer(help="Look at data sets.", no_args_is_help=True)
 
@@ -17,12 +22,6 @@ def check(
     ignore: Annotated[int | None, typer.Option(help="The value in masks that is no class.")] = None,
 ) -> None:
     """Count a data set's images and boxes, and list its problems. Exits with 1 if one of them would stop a run."""
-    from rich import box
-    from rich.table import Table
-
-    from ppal.cli.console import console
-    from ppal.datasets import summarise
-
     summary = summarise(path, ignore)
     if as_json:
         print(json.dumps(asdict(summary)))

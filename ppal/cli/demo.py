@@ -6,6 +6,11 @@ from typing import Annotated
 
 from typer import Option
 
+lazy from ppal.cli.console import Bars, console
+lazy from ppal.datasets.digits import write_digit_folders, write_digit_scenes
+lazy from ppal.loop import experiment
+lazy from ppal.report import figures, pictures, tables
+
 
 class Task(StrEnum):
     detection = "detection"
@@ -17,11 +22,6 @@ def demo(
     work_dir: Annotated[Path | None, Option(help="Where the images and the run go. Default: under work_dirs/.")] = None,
 ) -> None:
     """A real PPAL run on handwritten digits. Needs no network and no GPU."""
-    from ppal.cli.console import Bars, console
-    from ppal.datasets.digits import write_digit_folders, write_digit_scenes
-    from ppal.loop import experiment
-    from ppal.report import figures, pictures, tables
-
     write, name = (write_digit_scenes, "demo") if task == Task.detection else (write_digit_folders, "demo-classifier")
     work_dir = work_dir or Path("work_dirs", name)
     console.print("Drawing handwritten digits, of which 6 to 9 are rare.")

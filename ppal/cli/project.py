@@ -4,7 +4,7 @@ import json
 import os
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -12,10 +12,15 @@ from typer import Argument, Option
 from ppal.cli import select as shared
 from ppal.defaults import HOLDOUT, MIN_SCORE
 from ppal.errors import PpalError
-
-if TYPE_CHECKING:
-    from ppal.project import Project
-    from ppal.project.answers import Intake
+lazy from ppal import project
+lazy from ppal.cli.console import Bars, console
+lazy from ppal.learners.ranks import launch
+lazy from ppal.project import Project, import_file
+lazy from ppal.project.answers import Intake
+lazy from ppal.project.batches import next_batch, read_recipe
+lazy from ppal.project.creation import create
+lazy from ppal.project.export import export as write
+lazy from ppal.report.standing import standing_tables
 
 app = typer.Typer(help="Label a folder of raw images, batch after batch.", no_args_is_help=True)
 
@@ -47,9 +52,6 @@ def init(
     cfg_options: shared.CfgOptions = None,
 ) -> None:
     """Make a project for a folder of images."""
-    from ppal.cli.console import Bars, console
-    from ppal.project.creation import create
-
     options = shared.options_from(
         cfg_options, strategy=strategy, initial_strategy=initial_strategy, flip=flip, seed=seed
     )
@@ -94,17 +96,12 @@ def import_(
     reviewed: Reviewed = False,
 ) -> None:
     """Take in the labels that annotators have returned."""
-    from ppal.project import import_file
-
     _show_intake(import_file(_open(folder), file, reviewed))
 
 
 @app.command()
 def push(folder: Folder, url: Url = None, project_id: ProjectId = None) -> None:
     """Send the waiting batches to a Label Studio server. The token is read from LABEL_STUDIO_API_KEY."""
-    from ppal import project
-    from ppal.cli.console import console
-
     address, names = project.push(_open(folder), url, _token(), project_id)
     console.print(f"At {address}: {', '.join(names)}", soft_wrap=True)
 
@@ -112,18 +109,12 @@ def push(folder: Folder, url: Url = None, project_id: ProjectId = None) -> None:
 @app.command()
 def pull(folder: Folder, url: Url = None, project_id: ProjectId = None, reviewed: Reviewed = False) -> None:
     """Take in the labels that are on the Label Studio server."""
-    from ppal import project
-
     _show_intake(project.pull(_open(folder), url, _token(), project_id, reviewed))
 
 
 @app.command()
 def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False) -> None:
     """Count the images in each state, and say whether more labelling still pays."""
-    from ppal import project
-    from ppal.cli.console import console
-    from ppal.report.standing import standing_tables
-
     standing = project.status(_open(folder))
     if as_json:
         print(json.dumps(standing))
@@ -134,18 +125,12 @@ def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print
 @app.command()
 def export(folder: Folder, out: Annotated[Path, Argument(help="A new folder.")]) -> None:
     """Write the labels as COCO, and the last model as a config and a checkpoint for stock MMDetection."""
-    from ppal.cli.console import Bars, console
-    from ppal.project.export import export as write
-
     console.print("Written:", *map(str, write(_open(folder), out, Bars())), sep="\n  ", soft_wrap=True)
 
 
 @app.command()
 def release(folder: Folder, batch: Annotated[str, Argument(help="Such as batch-002.")]) -> None:
     """Put a batch's unanswered and skipped images back in the pool."""
-    from ppal import project
-    from ppal.cli.console import console
-
     console.print(f"{project.release(_open(folder), batch):,} images are back in the pool.")
 
 
@@ -155,17 +140,11 @@ def relink(folder: Folder, images: shared.Images) -> None:
     _open(folder).relink(images)
 
 
-def _open(folder: Path) -> "Project":
-    from ppal.project import Project
-
+def _open(folder: Path) -> Project:
     return Project.open(folder)
 
 
 def _advance(folder: Path, processes: int | None, **arguments: Any) -> Any:
-    from ppal.cli.console import Bars
-    from ppal.learners.ranks import launch
-    from ppal.project.batches import next_batch, read_recipe
-
     batch_size = read_recipe(_open(folder), {}).train_dataloader.batch_size
     return launch(partial(next_batch, folder, **arguments), processes, Bars(), sharing=batch_size)
 
@@ -176,9 +155,7 @@ def _token() -> str:
     return token
 
 
-def _show_intake(intake: "Intake") -> None:
-    from ppal.cli.console import console
-
+def _show_intake(intake: Intake) -> None:
     for note in intake.notes:
         console.print(f"note: {note}", soft_wrap=True)
     console.print(", ".join(f"{count:,} {outcome}" for outcome, count in intake.tally.items()) or "No answers yet.")

@@ -6,6 +6,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ppal.errors import PpalError
+lazy from ppal.cli.console import console, print_comparison
+lazy from ppal.loop.comparison.layout import SUMMARY_FILE, run_folder
+lazy from ppal.loop.comparison.summary import Record
+lazy from ppal.loop.ledger import LEDGER_FILE
+lazy from ppal.loop.stored import open_run
+lazy from ppal.project.folder import PROJECT_FILE, open_outcome
+lazy from ppal.report import page
 
 
 def report(
@@ -14,14 +21,6 @@ def report(
     metric: Annotated[str | None, Option(help="For a comparison: what to compare, such as AP50.")] = None,
 ) -> None:
     """Write one self-contained HTML page, with CSV files and figures beside it."""
-    from ppal.cli.console import console, print_comparison
-    from ppal.loop.comparison.layout import SUMMARY_FILE, run_folder
-    from ppal.loop.comparison.summary import Record
-    from ppal.loop.ledger import LEDGER_FILE
-    from ppal.loop.stored import open_run
-    from ppal.project.folder import PROJECT_FILE, open_outcome
-    from ppal.report import page
-
     folder = folder.expanduser()
     title, out = folder.resolve().name, (out or folder / "report").expanduser()
     if (folder / SUMMARY_FILE).is_file():

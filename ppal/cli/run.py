@@ -8,6 +8,11 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
+lazy from ppal.cli.console import Bars, console
+lazy from ppal.learners.engine.configs import parse_options
+lazy from ppal.loop import experiment
+lazy from ppal.report.tables import rounds_table
+
 
 class Setup(NamedTuple):
     """The first arguments of `ppal.loop.experiment.run`."""
@@ -48,8 +53,6 @@ def _setup(
     target: Annotated[float | None, Option(help="Stop once the main metric reaches this fraction.")] = None,
     cfg_options: Annotated[list[str] | None, Option(metavar="KEY=VALUE ...", help="Override the config.")] = None,
 ) -> Setup:
-    from ppal.learners.engine.configs import parse_options
-
     options: dict[str, Any] = {"al.addons.semi-supervised": {}} if semi_supervised else {}
     options |= parse_options(cfg_options or [])
     options |= al_options(data=data, val_data=val_data, known=known, initial=initial, initial_strategy=initial_strategy)
@@ -86,10 +89,6 @@ def run(
     work_dir: Annotated[Path | None, Option(help="The run's folder. A run that is there is taken up.")] = None,
 ) -> None:
     """Train, evaluate, select and label, round after round. Run the same command again to resume."""
-    from ppal.cli.console import Bars, console
-    from ppal.loop import experiment
-    from ppal.report.tables import rounds_table
-
     options = setup.options | al_options(strategy=strategy, seed=seed)
     outcome = experiment.run(setup.config, setup.detector, options, work_dir, Bars())
     console.print(rounds_table(outcome.results))

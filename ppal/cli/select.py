@@ -2,15 +2,17 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from ppal.cli.run import al_options
 from ppal.defaults import MIN_SCORE
-
-if TYPE_CHECKING:
-    from ppal.labeling import Batch
+lazy from ppal.cli.console import Bars, console
+lazy from ppal.labeling import Batch
+lazy from ppal.learners.engine.configs import parse_options
+lazy from ppal.learners.ranks import launch
+lazy from ppal.project.selection import Order, select_batch
 
 Images = Annotated[Path, Option(metavar="DIR", help="The raw images, at any depth.")]
 Budget = Annotated[str, Option(help="The size of the batch: 100, 2% or 500boxes.")]
@@ -25,8 +27,6 @@ CfgOptions = Annotated[list[str] | None, Option(metavar="KEY=VALUE ...", help="O
 
 
 def options_from(cfg_options: list[str] | None, **settings: Any) -> dict[str, Any]:
-    from ppal.learners.engine.configs import parse_options
-
     return parse_options(cfg_options or []) | al_options(**settings)
 
 
@@ -49,18 +49,12 @@ def select(
     cfg_options: CfgOptions = None,
 ) -> None:
     """Pick a batch from raw images, with a trained detector or its saved predictions."""
-    from ppal.cli.console import Bars
-    from ppal.learners.ranks import launch
-    from ppal.project.selection import Order, select_batch
-
     options = options_from(cfg_options, strategy=strategy, seed=seed)
     order = Order(images, budget, out, detector, checkpoint, predictions, index, labelled, classes, min_score, options)
     show_batch(launch(partial(select_batch, order), 1 if predictions else processes, Bars()), out)
 
 
-def show_batch(batch: "Batch", folder: Path) -> None:
-    from ppal.cli.console import console
-
+def show_batch(batch: Batch, folder: Path) -> None:
     files = {
         "picks.csv": "each pick, with the scores that explain it",
         "contact-sheet.jpg": "the picks at a glance",

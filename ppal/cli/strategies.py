@@ -5,17 +5,16 @@ from inspect import getdoc
 from typing import Annotated
 
 from typer import Option
+lazy from rich import box
+lazy from rich.table import Column, Table
+
+lazy from ppal.cli.console import console
+lazy from ppal.learners import TASK_COLUMNS
+lazy from ppal.strategies import create, names, resolve
 
 
 def strategies(as_json: Annotated[bool, Option("--json", help="Print {name: [tasks]}.")] = False) -> None:
     """List the query strategies."""
-    from rich import box
-    from rich.table import Column, Table
-
-    from ppal.cli.console import console
-    from ppal.learners import TASK_COLUMNS
-    from ppal.strategies import create, names, resolve
-
     table = Table(
         *(Column(title, no_wrap=True) for title in ("name", "stage", "tasks")), "picks by", box=box.SIMPLE_HEAD
     )

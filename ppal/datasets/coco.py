@@ -75,7 +75,7 @@ def parse_coco(data: bytes, source: str, masks_are_crowds: bool = True) -> Coco:
     faults: dict[int, str] = {}
     try:
         file = msgspec.json.decode(memoryview(data)[3 * data.startswith(codecs.BOM_UTF8) :], type=_File)
-    except (msgspec.MsgspecError, ValueError, RecursionError):
+    except msgspec.MsgspecError, ValueError, RecursionError:
         file = _as_tools_write_it(parse_json(data, source), source, faults)
     index, items = _index(file.images, file.categories, source), file.annotations
     images = _rows([item.image_id for item in items], index.names)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+lazy import cv2
 
 from ppal.arrays import Array, Bools, Floats, Ints, instances_of, spans
 from ppal.datasets.images import decode
@@ -41,7 +42,7 @@ class Images:
     )
 
     @classmethod
-    def concat(cls, parts: Sequence["Images"]) -> "Images":
+    def concat(cls, parts: Sequence[Images]) -> Images:
         return cls(
             [name for part in parts for name in part.names],
             [path for part in parts for path in part.paths],
@@ -53,7 +54,7 @@ class Images:
     def __len__(self) -> int:
         return len(self.names)
 
-    def take(self, rows: Ints) -> "Images":
+    def take(self, rows: Ints) -> Images:
         at = rows.tolist()
         names, paths = [self.names[i] for i in at], [self.paths[i] for i in at]
         return Images(
@@ -65,8 +66,6 @@ class Images:
 
     def rgb(self, row: int) -> Array:
         """(H, W, 3) bytes. OpenCV applies EXIF rotation, and brings grey, CMYK and 16-bit files to 8-bit colour."""
-        import cv2
-
         if self.pixels is not None:
             return np.ascontiguousarray(np.broadcast_to(np.atleast_3d(self.pixels[row]), (*self.pixels.shape[1:3], 3)))
         pixels = decode(self.paths[row])
@@ -112,7 +111,7 @@ class Dataset:
     mask_values: Array | None = None  # (256,) the class of each stored value, or IGNORED; None if they are the classes
 
     @classmethod
-    def concat(cls, parts: Sequence["Dataset"]) -> "Dataset":
+    def concat(cls, parts: Sequence[Dataset]) -> Dataset:
         """Join sets that have the same classes."""
         images = Images.concat([part.images for part in parts])
         names = "counts", "labels", "boxes", "ignored", "areas"
@@ -125,7 +124,7 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.images)
 
-    def take(self, rows: Ints) -> "Dataset":
+    def take(self, rows: Ints) -> Dataset:
         at = instances_of(self.counts, rows)
         columns = self.labels[at], self.boxes[at], self.ignored[at], self.areas[at]
         masks = None if self.masks is None else [self.masks[row] for row in rows.tolist()]
@@ -156,7 +155,7 @@ class Dataset:
             return not self.ignored.all()
         return any((self.mask(row) != IGNORED).any() for row in range(len(self)))
 
-    def with_classes(self, classes: tuple[str, ...]) -> "Dataset":
+    def with_classes(self, classes: tuple[str, ...]) -> Dataset:
         """The same labels, numbered by a class list that holds all of this set's names."""
         numbers = np.array([classes.index(name) for name in self.classes], np.int64)
         values = self.mask_values

@@ -5,14 +5,11 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from ppal.arrays import Array
 from ppal.datasets.dataset import Images
 from ppal.errors import PpalError
 
-T = TypeVar("T")
-Item = TypeVar("Item")
 _THREADS = min(16, os.cpu_count() or 1)
 
 
@@ -27,7 +24,7 @@ def none_decoded(images: Images) -> PpalError:
     return PpalError(f"none of the pool's images can be decoded; one is {images.paths[0]}")
 
 
-def ahead(job: Callable[[Item], T], items: Iterable[Item], lead: int) -> Iterator[T]:
+def ahead[Item, T](job: Callable[[Item], T], items: Iterable[Item], lead: int) -> Iterator[T]:
     """`map` on threads, at most `lead` results ahead of the reader. OpenCV works without the interpreter's lock."""
     with ThreadPoolExecutor(_THREADS) as threads:
         waiting: deque[Future[T]] = deque()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+lazy from sklearn.datasets import load_digits
 
 from ppal.arrays import Array
 from ppal.files import write_bytes
@@ -20,8 +21,6 @@ _SHARES = np.array([30, 25, 20, 10, 5, 3, 2, 2, 1.5, 1.5]) / 100  # of the digit
 
 def write_digit_scenes(folder: Path, train: int = 800, val: int = 160, seed: int = 0) -> None:
     """Write a COCO-format set. The higher digits are rare in the pool, and as common as any in the evaluation."""
-    from sklearn.datasets import load_digits
-
     digits = load_digits()
     rng = np.random.default_rng(seed)
     held_out = np.arange(len(digits.target)) % 4 == 0
@@ -45,8 +44,6 @@ def write_digit_scenes(folder: Path, train: int = 800, val: int = 160, seed: int
 
 def write_digit_folders(folder: Path, train: int = 600, seed: int = 0) -> None:
     """Write class folders of single digits. The higher ones are rare in the pool, as in the scenes."""
-    from sklearn.datasets import load_digits
-
     digits = load_digits()
     held_out = np.arange(len(digits.target)) % 4 == 0
     chances = _SHARES[digits.target] * ~held_out

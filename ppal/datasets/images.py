@@ -10,6 +10,7 @@ from unicodedata import normalize
 import numpy as np
 from PIL import ExifTags, Image
 from PIL import TiffImagePlugin as tiff
+lazy import cv2
 
 from ppal.arrays import Array
 from ppal.errors import PpalError
@@ -94,8 +95,6 @@ def orientation(exif: bytes | None) -> int:
 
 
 def _decode(path: str, data: bytes, deep: bool = False) -> Array:
-    import cv2
-
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | (cv2.IMREAD_ANYDEPTH if deep else 0))
     except cv2.error:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+lazy from torchvision.datasets import Cityscapes
 
 from ppal.arrays import Ints
 from ppal.datasets.dataset import IGNORED, Dataset
@@ -53,8 +54,6 @@ def read_cityscapes(root: Path) -> list[Part]:
     """The fine labels, as the 19 classes that are scored. The test split's masks are blank."""
     if not ((root / "leftImg8bit").is_dir() and (root / "gtFine").is_dir()):
         return []
-    from torchvision.datasets import Cityscapes
-
     values = {one.id: None if one.ignore_in_eval else one.name for one in Cityscapes.classes if one.id >= 0}
     parts = []
     for split in ("train", "val"):

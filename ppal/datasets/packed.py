@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy from torchvision.datasets import CIFAR10, CIFAR100, SVHN, FashionMNIST
 
 from ppal.arrays import Array
 from ppal.datasets.dataset import Dataset, Images
@@ -32,29 +33,24 @@ def read_packed(root: Path) -> list[Part]:
 
 def _cifar(folder: Path, split: str) -> tuple[Array, Any, Sequence[str]]:
     """The files are pickles. torchvision opens them only if their checksums are the published ones."""
-    from torchvision.datasets import CIFAR10, CIFAR100
-
     data = (CIFAR10 if folder.name == CIFAR10.base_folder else CIFAR100)(folder.parent, train=split == "train")
     return data.data, data.targets, data.classes
 
 
 def _svhn(folder: Path, split: str) -> tuple[Array, Any, Sequence[str]]:
-    from torchvision.datasets import SVHN
-
     data = SVHN(folder, split)
     return data.data.transpose(0, 2, 3, 1), data.labels, "0123456789"
 
 
 def _mnist(folder: Path, split: str) -> tuple[Array, Any, Sequence[str]]:
     """The IDX files, gzipped or not. torchvision would read them only unpacked and in its own folders."""
-    from torchvision.datasets import FashionMNIST
 
     def read(kind: str) -> Array:
         name = f"{'train' if split == 'train' else 't10k'}-{kind}"
         path = min((path for path in folder.glob(f"{name}*ubyte*") if path.is_file()), default=folder / name)
         data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         shape = np.frombuffer(data, ">u4", count=data[3], offset=4)
-        return np.frombuffer(data, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
+        return np.frombuffer(data, np.uint8, offset=4 + 4 * len(shape)).reshape(shape.tolist())
 
     fashion = "fashion" in "".join(folder.parts[-2:]).lower()  # the files of the two sets have the same names
     return read("images"), read("labels"), FashionMNIST.classes if fashion else "0123456789"

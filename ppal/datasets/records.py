@@ -108,7 +108,7 @@ def number(value: object, what: str) -> float:
     """A finite number from a number or its text."""
     try:
         result = float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         result = math.nan
     if not math.isfinite(result):
         raise PpalError(f"{what} is missing" if value is None else f"{what} is {value!r:.40}, not a finite number")

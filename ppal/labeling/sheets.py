@@ -37,7 +37,7 @@ def _tile(batch: Batch, row: int, file: Path, font: ImageFont.FreeTypeFont) -> I
         with Image.open(file) as image:
             image.draft("RGB", size)
             picture = image.convert("RGB").resize(size, reducing_gap=2)
-    except (OSError, SyntaxError):  # Pillow is stricter than OpenCV and browsers
+    except OSError, SyntaxError:  # Pillow is stricter than OpenCV and browsers
         picture = Image.fromarray(batch.images.rgb(row)).resize(size, reducing_gap=2)
     draw = ImageDraw.Draw(picture)
     for count, (name, box, _) in enumerate(sorted(batch.suggested[row], key=lambda one: -one[2])):

@@ -9,15 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from ppal.errors import PpalError
 from ppal.progress import Progress
-
-T = TypeVar("T")
 
 # Waiting for another rank's selection, download or share of the pool is no fault, however long it takes.
 # A rank that dies closes its sockets, and that ends the wait at once.
@@ -35,7 +33,7 @@ class Ranks:
     def leads(self) -> bool:
         return self.index == 0
 
-    def each(self, job: Callable[[], T]) -> list[T]:
+    def each[T](self, job: Callable[[], T]) -> list[T]:
         """Run `job` on every rank and wait for all. All get every result, or all raise the first user's error."""
         if self.size == 1:
             return [job()]
@@ -50,7 +48,7 @@ class Ranks:
                 raise outcome
         return outcomes
 
-    def lead(self, job: Callable[[], T]) -> T:
+    def lead[T](self, job: Callable[[], T]) -> T:
         """Run `job` on the first rank alone. All ranks get its result or its error."""
         return self.each(lambda: job() if self.leads else None)[0]  # type: ignore[return-value]
 
@@ -81,7 +79,7 @@ def join() -> Iterator[Ranks]:
     team._waiting_room = None
 
 
-def launch(job: Callable[..., T], count: int | None, progress: Progress, sharing: int | None = None) -> T:
+def launch[T](job: Callable[..., T], count: int | None, progress: Progress, sharing: int | None = None) -> T:
     """Call `job(progress=...)` as the first of `count` ranks on this machine, starting the others. It calls `join`.
 
     By default there is a rank for each GPU, or for as many as can share a batch of `sharing` images evenly. Under
@@ -117,7 +115,6 @@ def _follow(job: Callable[..., object], variables: dict[str, str]) -> None:
         os._exit(1)
 
     os.environ.update(variables)
-    multiprocessing.set_start_method(None, force=True)  # data loaders start their workers as on the first rank
     threading.Thread(target=end_with_first_rank, args=[multiprocessing.parent_process()], daemon=True).start()
     with suppress(PpalError, KeyboardInterrupt), warnings.catch_warnings(action="ignore"):  # the first rank speaks
         job(progress=Progress())

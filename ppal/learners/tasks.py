@@ -10,6 +10,11 @@ from ppal.errors import PpalError
 from ppal.learners.protocol import Learner, LearnerSettings
 from ppal.learners.ranks import Ranks
 from ppal.progress import Progress
+lazy from ppal.learners.classification import ClassificationLearner
+lazy from ppal.learners.classification import recipes as classifiers
+lazy from ppal.learners.detection import DetectionLearner, recipes
+lazy from ppal.learners.segmentation import SegmentationLearner
+lazy from ppal.learners.segmentation import recipes as segmenters
 
 
 def compose(task: str, own: Config, detector: str | None, options: Mapping[str, Any]) -> Config:
@@ -17,15 +22,9 @@ def compose(task: str, own: Config, detector: str | None, options: Mapping[str, 
     if detector and task != "detection":
         raise PpalError(f"the data is for {task}, so --detector does not apply; --model names a timm model")
     if task == "classification":
-        from ppal.learners.classification import recipes as classifiers
-
         return classifiers.compose(own, options)
     if task == "segmentation":
-        from ppal.learners.segmentation import recipes as segmenters
-
         return segmenters.compose(own, options)
-    from ppal.learners.detection import recipes
-
     if "model.frozen" in options or isinstance(options.get("model.backbone"), str):
         raise PpalError("the data is for detection, so --model and --frozen do not apply; use --detector")
     return recipes.compose(own, detector, options)
@@ -41,15 +40,9 @@ def create_learner(
 ) -> Learner:
     """The learner for `sample`'s task and classes. A detector's config is sized for them in place."""
     if sample.task == "classification":
-        from ppal.learners.classification import ClassificationLearner
-
         return ClassificationLearner(config, settings, sample, ranks, progress)
     if sample.task == "segmentation":
-        from ppal.learners.segmentation import SegmentationLearner
-
         return SegmentationLearner(config, settings, sample, ranks, progress)
-    from ppal.learners.detection import DetectionLearner, recipes
-
     recipes.fit_classes(config, sample.classes, count_is_stated=any(key.endswith("num_classes") for key in options))
     return DetectionLearner(config, settings, sample, ranks, progress)
 
@@ -58,8 +51,6 @@ def stated_classes(task: str, config: Config) -> tuple[int | None, list[tuple[st
     """How many classes the config's model has, if it says, and the lists of names that the config suggests."""
     if task != "detection":
         return config.model.get("num_classes"), []
-    from ppal.learners.detection import recipes
-
     return recipes.stated_classes(config)
 
 
@@ -68,6 +59,4 @@ def set_classes(task: str, config: Config, classes: tuple[str, ...]) -> None:
     if task != "detection":
         config.model.pop("num_classes", None)
         return
-    from ppal.learners.detection import recipes
-
     recipes.set_classes(config, classes)

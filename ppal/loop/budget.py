@@ -12,7 +12,7 @@ class Budget:
     in_boxes: bool = False
 
     @classmethod
-    def parse(cls, name: str, value: int | str, pool_size: int) -> "Budget":
+    def parse(cls, name: str, value: int | str, pool_size: int) -> Budget:
         """Read `100`, `2.5%` (of `pool_size`, rounded, at least one image) or `500boxes`."""
         text = str(value).strip().lower()
         if (count := re.fullmatch(r"(\d{1,12})\s*(images?|box(es)?)?", text)) and int(count[1]) > 0:

@@ -17,6 +17,7 @@ from ppal.progress import Progress
 from ppal.strategies import Strategy
 from ppal.strategies.clusters import repeats
 from ppal.strategies.first import EqualQuotas, Hardest
+lazy from ppal.learners.pretext.study import SCORERS, Study
 
 _ON_EMBEDDINGS = ("typiclust", "herding")
 NAMES = ("random", *OPTIONS, *_ON_EMBEDDINGS)
@@ -51,8 +52,6 @@ def initial_pool(
         if not (embeddings := Embedder(settings, cache, ranks, progress).images(images)):
             raise none_decoded(images)
         return strategies.create(name, {name: options}), embeddings
-    from ppal.learners.pretext.study import SCORERS, Study
-
     outputs, values = Study(images, settings, cache, ranks, progress).run(name, options, num_classes)
     # A checksum covers only a file's end, so a copy must get the same output too.
     marks = np.concatenate([shard[outputs.column][:, :4].sum(1) for shard in outputs.shards()])

@@ -73,7 +73,7 @@ class Query:
                 kept += 1
             plans.append(Selection(plan.image_ids[:kept], {name: all_[:kept] for name, all_ in plan.scores.items()}))
             rows = rows_of(self._pools[0], list(map(str, plans[-1].image_ids)))
-            self._free[rows], foreseen = False, foreseen + expected[rows].sum()
+            self._free[rows], foreseen = False, foreseen + float(expected[rows].sum())
         scores = {name: np.concatenate([one.scores[name] for one in plans]) for name in (plans or [plan])[0].scores}
         return Selection([name for one in plans for name in one.image_ids], scores), Dataset.concat(answers)
 

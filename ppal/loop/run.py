@@ -49,7 +49,7 @@ class Run:
     def folder(self, number: int) -> Path:
         return self.ledger.path.parent / f"round-{number}" / self._subfolder
 
-    def for_query(self) -> "Run":
+    def for_query(self) -> Run:
         """The run whose models make the queries."""
         if not self.querier:
             return self

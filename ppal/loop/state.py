@@ -19,7 +19,7 @@ class State:
     pending: Images  # sent out, with no answer yet
 
     @classmethod
-    def of(cls, pool: Images, labelled: Dataset, unknown: list[str]) -> "State":
+    def of(cls, pool: Images, labelled: Dataset, unknown: list[str]) -> State:
         """The state of a pool whose oracle answers at once."""
         rows = pool.named([*labelled.images.names, *unknown])
         rest = np.setdiff1d(np.arange(len(pool)), rows)
@@ -29,7 +29,7 @@ class State:
         """The images that have been paid for: the labelled ones first."""
         return Images.concat([self.labelled.images, self.pending, self.unknown])
 
-    def with_unknown_class(self) -> "State":
+    def with_unknown_class(self) -> State:
         """For a classifier that learns what is unknown: those images are labelled, with one more class."""
         classes, count = (*self.labelled.classes, UNKNOWN_CLASS), len(self.unknown)
         frames = np.pad(self.unknown.sizes, [(0, 0), (2, 0)]).astype(np.float64)

@@ -29,7 +29,7 @@ class Job:
     """`call` must pickle. It starts once the job `after`, which comes earlier in the list, has ended in any way."""
 
     call: Callable[[], Any]
-    after: "Job | None" = None
+    after: Job | None = None
 
 
 def environments(count: int, gpus: int, threads: int) -> list[dict[str, str]]:
@@ -98,7 +98,7 @@ class _Worker:
             self._process.stdin.write(pickle.dumps(pickle.dumps(call)))
             self._process.stdin.flush()
             return pickle.load(self._process.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except EOFError, OSError, pickle.UnpicklingError:
             return PpalError(f"its process ended with status {self._process.wait()}; if memory ran out, lower --jobs")
 
     def kill(self) -> None:

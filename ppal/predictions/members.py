@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy.optimize import linear_sum_assignment
 
 from ppal.arrays import Floats, Ints, spans
 from ppal.errors import PpalError
@@ -58,8 +59,6 @@ def compare(members: Sequence[Predictions]) -> Predictions:
 
 def _match(members: Sequence[Predictions]) -> tuple[Ints, list[Ints]]:
     """The number of objects in each image, and for each member the object of each of its detections."""
-    from scipy.optimize import linear_sum_assignment
-
     objects: list[Ints] = [np.empty(len(member.labels), np.int64) for member in members]
     counts, total = [], 0
     for image in zip(*(spans(member.counts) for member in members), strict=True):

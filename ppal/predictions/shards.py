@@ -92,7 +92,7 @@ class _Shard:
     probs_kind: ProbsKind
 
     @classmethod
-    def at(cls, path: Path) -> "_Shard":
+    def at(cls, path: Path) -> _Shard:
         with _open(path) as file:
             text = (file.metadata() or {}).get("ppal")
         if text is None:

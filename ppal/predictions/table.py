@@ -66,12 +66,12 @@ class Predictions:
         self.probs_kind = _probs_kind(probs_kind, columns.get("probs"), self.num_classes)
 
     @classmethod
-    def empty(cls, image_ids: Sequence[str | int], num_classes: int) -> "Predictions":
+    def empty(cls, image_ids: Sequence[str | int], num_classes: int) -> Predictions:
         """Images with no instances."""
         return cls(image_ids, np.zeros(len(image_ids), np.int64), [], [], num_classes=num_classes)
 
     @classmethod
-    def concat(cls, tables: Sequence["Predictions"]) -> "Predictions":
+    def concat(cls, tables: Sequence[Predictions]) -> Predictions:
         """Join tables that have the same columns and different images."""
         first = tables[0]
         return first._with(
@@ -134,7 +134,7 @@ class Predictions:
         sums[filled] = np.add.reduceat(values, starts(self.counts)[filled])
         return sums
 
-    def shards(self) -> Iterator["Predictions"]:
+    def shards(self) -> Iterator[Predictions]:
         """A table in memory is a pool too. A large one is cut into views, so that a scorer's arrays stay small."""
         if len(self) <= _SHARD_IMAGES:
             yield self
@@ -150,7 +150,7 @@ class Predictions:
                 {name: column[instances] for name, column in self.instance_columns.items()},
             )
 
-    def take(self, rows: Ints) -> "Predictions":
+    def take(self, rows: Ints) -> Predictions:
         """The images at `rows`, in that order."""
         if len(rows) == len(self) and np.array_equal(rows, np.arange(len(self))):
             return self
@@ -162,12 +162,12 @@ class Predictions:
             {name: column.take(instances, axis=0) for name, column in self.instance_columns.items()},
         )
 
-    def where(self, keep: Bools) -> "Predictions":
+    def where(self, keep: Bools) -> Predictions:
         """All images, with only the instances that the (M,) mask keeps."""
         columns = {name: column[keep] for name, column in self.instance_columns.items()}
         return self._with(self.image_ids, self.sum_per_image(keep).astype(np.int64), self.image_columns, columns)
 
-    def only(self, names: Collection[str]) -> "Predictions":
+    def only(self, names: Collection[str]) -> Predictions:
         """The table with labels, scores and those of `names` that it has."""
         kept = {"labels", "scores", *names}
         return self._with(
@@ -179,7 +179,7 @@ class Predictions:
 
     def _with(
         self, ids: list[str | int], counts: Ints, per_image: dict[str, Array], per_instance: dict[str, Array]
-    ) -> "Predictions":
+    ) -> Predictions:
         """A table of values that are already checked."""
         table = Predictions.__new__(Predictions)
         table.num_classes, table.probs_kind = self.num_classes, self.probs_kind

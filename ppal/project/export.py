@@ -13,6 +13,7 @@ from ppal.progress import Progress
 from ppal.project.batches import read_recipe
 from ppal.project.folder import Project
 from ppal.project.survey import Survey
+lazy from ppal.learners.detection.export import export_detector
 
 
 def export(project: Project, out: Path, progress: Progress | None = None) -> list[Path]:
@@ -35,8 +36,6 @@ def export(project: Project, out: Path, progress: Progress | None = None) -> lis
             tasks.set_classes(task, config, finished[-1])
             files += [out / "config.py", out / MODEL_FILE]
             if task == "detection":
-                from ppal.learners.detection.export import export_detector
-
                 export_detector(config, model, finished[-1], out, progress)
             else:
                 config.pop("load_from", None)

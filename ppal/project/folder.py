@@ -45,7 +45,7 @@ class Project:
     description: Description
 
     @classmethod
-    def open(cls, folder: Path) -> "Project":
+    def open(cls, folder: Path) -> Project:
         folder = folder.expanduser().resolve()
         file = folder / PROJECT_FILE
         if not file.is_file():

@@ -37,7 +37,7 @@ class Picked:
     seen: Predictions | None = None  # what the model sees in `images`
 
     @classmethod
-    def by(cls, query: Query, budget: Budget, pool: Images) -> "Picked":
+    def by(cls, query: Query, budget: Budget, pool: Images) -> Picked:
         picks = query.plan(budget)
         if not picks:
             raise PpalError("no image that can be decoded is left to pick")

@@ -20,6 +20,7 @@ from ppal.predictions import Pool, Predictions, Shards
 from ppal.progress import Progress
 from ppal.strategies import Context, Scorer, Strategy
 from ppal.strategies.ccms import confident
+lazy from ppal.learners.detection.difficulty import matched_difficulty
 
 _IMAGES_A_PART = 256
 
@@ -105,8 +106,6 @@ def _add_crops(embedder: Embedder, images: Images, work: Path, table: Prediction
 def _difficulty(seen: Predictions, truth: Dataset, labels: Dataset) -> np.ndarray:
     """From the predictions on labelled images; where there are none, rare classes count as hard."""
     if len(seen.labels) and "boxes" in seen:
-        from ppal.learners.detection.difficulty import matched_difficulty
-
         return matched_difficulty(seen, truth)
     boxes = np.bincount(labels.labels, minlength=len(labels.classes))
     return 1 - boxes / boxes.max()

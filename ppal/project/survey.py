@@ -90,7 +90,7 @@ class Survey:
     pool: Images
 
     @classmethod
-    def take(cls, ledger: ProjectLedger, root: Path, remember: bool) -> "Survey":
+    def take(cls, ledger: ProjectLedger, root: Path, remember: bool) -> Survey:
         known = ledger.headers()
         scan = look_at(root, ledger.path.parent, known)
         stored = ledger.standings()

@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ppal.arrays import Floats
 from ppal.results import Rounds, metric_names
-
-T = TypeVar("T")
 
 Runs = Mapping[tuple[str, int], Mapping[str, Any]]
 """Results by strategy and seed."""
@@ -28,12 +26,12 @@ class Grid:
     left_out: int = 0
 
     @classmethod
-    def of(cls, title: str, across: str, columns: Mapping[str, Mapping[str, float]], **more: Any) -> "Grid":
+    def of(cls, title: str, across: str, columns: Mapping[str, Mapping[str, float]], **more: Any) -> Grid:
         rows = list(dict.fromkeys(row for column in columns.values() for row in column))
         values = np.array([[column.get(row) for column in columns.values()] for row in rows], float)
         return cls(title, across, list(columns), rows, values.reshape(len(rows), len(columns)), **more)
 
-    def worst(self, most: int) -> "Grid":
+    def worst(self, most: int) -> Grid:
         """At most this many rows, the worst on average first."""
         known = np.isfinite(self.values)
         means = np.where(known, self.values, 0).sum(1) / known.sum(1).clip(1)
@@ -42,7 +40,7 @@ class Grid:
         return replace(self, rows=rows, values=self.values[kept], left_out=len(self.rows) - len(rows))
 
 
-def spread(items: Sequence[T], most: int) -> list[T]:
+def spread[T](items: Sequence[T], most: int) -> list[T]:
     """At most this many, evenly spaced and ending with the last."""
     return [items[at] for at in np.linspace(len(items) - 1, 0, min(most, len(items))).round().astype(int)[::-1]]
 

@@ -1,7 +1,6 @@
 """Category-conditioned matching similarity (Yang, Huang and Crowley, CVPR 2024)."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +12,9 @@ from ppal.strategies.base import Context, Needs
 from ppal.strategies.medoids import MedoidSelector, Metric
 from ppal.strategies.registry import register
 from ppal.strategies.vectors import image_embedding
-
-if TYPE_CHECKING:
-    from ppal.strategies.tiles import Boxes
+lazy from ppal.strategies.matching import Matches
+lazy from ppal.strategies.prototypes import EstimatedMatches
+lazy from ppal.strategies.tiles import Boxes
 
 MIN_SCORE = 0.05
 MAX_INSTANCES = 100
@@ -33,8 +32,6 @@ def ccms_similarity(pool: Predictions, device: str = "cpu") -> Floats:
     cosine + 1. These are averaged, weighted by score, and then over the two directions. Only an image's 100 best
     detections with a score above 0.05 take part. Two images with none have similarity 2.
     """
-    from ppal.strategies.matching import Matches  # it imports torch, which takes seconds
-
     if len(pool) > MAX_MATRIX:
         raise PpalError(f"ccms_similarity compares at most {MAX_MATRIX:,} images, not {len(pool):,}")
     boxes, everyone = _boxes(pool, device), np.arange(len(pool))
@@ -65,9 +62,7 @@ def _taking_part(pool: Predictions) -> Ints:
     return np.flatnonzero(keep)
 
 
-def _boxes(pool: Predictions, device: str) -> "Boxes":
-    from ppal.strategies.tiles import Boxes
-
+def _boxes(pool: Predictions, device: str) -> Boxes:
     kept = _taking_part(pool)
     images, scores = owners(pool.counts)[kept], pool.scores[kept]
     weights = (scores / np.bincount(images, scores)[images]).astype(np.float32)
@@ -96,9 +91,6 @@ class CCMS(MedoidSelector):
         return image_embedding(table.only({"features"}))
 
     def metric(self, table: Predictions, context: Context) -> Metric:
-        from ppal.strategies.matching import Matches
-        from ppal.strategies.prototypes import EstimatedMatches
-
         boxes = _boxes(table, context.device)
         pairs = np.square(np.bincount(boxes.labels), dtype=np.float64).sum()
         small = pairs * (boxes.features.shape[1] + 64) < _EXACT_WORK or pairs < _EXACT_PAIRS * len(table) ** 2

@@ -1,6 +1,7 @@
 """Picking from clusters in turn."""
 
 import numpy as np
+lazy import torch
 
 from ppal.arrays import Array, Floats, Ints, starts
 from ppal.neighbours import k_means
@@ -9,8 +10,6 @@ from ppal.strategies.kcenter import kmeans_seeds
 
 def cluster(points: Floats, count: int, rng: np.random.Generator, device: str = "cpu") -> tuple[Floats, Ints]:
     """k-means from k-means++ seeds, on vectors of about unit length. There are no more centres than points."""
-    import torch
-
     on_device = torch.tensor(points, device=device)
     squares = on_device.square().sum(1)
 

@@ -1,6 +1,7 @@
 """Core-set selection (Sener and Savarese, ICLR 2018)."""
 
 import numpy as np
+lazy import torch
 
 from ppal.arrays import Floats, Ints
 from ppal.errors import PpalError
@@ -18,8 +19,6 @@ def core_set(
 
     Returns the picks, and each one's Euclidean distance to the nearest centre before it.
     """
-    import torch
-
     # Centring and scaling keep the products below within float32's precision and range.
     origin = points.mean(0, dtype=np.float64).astype(np.float32)
     scale = float(max(np.abs(points).max(initial=0), np.abs(covered).max(initial=0))) or 1.0

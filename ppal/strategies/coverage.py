@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
+lazy import torch
 
 from ppal.arrays import Floats, Ints, spans
 from ppal.errors import PpalError
@@ -123,8 +124,6 @@ class Herding(Selector):
             self.needs = Needs(columns={"pretrained"}, labelled=True)
 
     def select(self, candidates: Predictions, count: int, context: Context) -> Picks:
-        import torch
-
         doubt: Floats = np.ones(len(candidates))
         width = 1.0
         _, known = _vectors(candidates, np.zeros(0, np.int64), context.labelled)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+lazy import torch
 
 from ppal.arrays import Floats, Ints, in_groups
 from ppal.errors import PpalError
@@ -121,8 +122,6 @@ def cover_in_cells(
 
 
 def _cover(points: Floats, weights: Floats, known: Floats, count: int, device: str) -> tuple[Ints, Floats]:
-    import torch
-
     gaps = nearest(points, known, device=device)[0][:, 0] if len(known) else np.full(len(points), np.inf)
     vectors, mass, covered = (
         torch.tensor(values, dtype=torch.float32, device=device) for values in (points, weights, np.exp(-gaps))

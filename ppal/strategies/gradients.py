@@ -1,6 +1,7 @@
 """Strategies on the gradient of the last layer, which is residual ⊗ feature and is never formed."""
 
 import numpy as np
+lazy import torch
 
 from ppal.arrays import Floats, Ints, owners, starts
 from ppal.predictions import Predictions, distributions
@@ -34,8 +35,6 @@ def badge(
     residuals: Floats, features: Floats, count: int, rng: np.random.Generator, device: str
 ) -> tuple[Ints, Floats]:
     """k-means++ seeding on residual ⊗ feature, from the longest. Returns the picks and their gradients' lengths."""
-    import torch
-
     lengths = np.sqrt(squared_lengths(residuals) * squared_lengths(features))
     scale = np.float32(max(-features.min(initial=0), features.max(initial=0)) or 1)  # keeps the squares in range
     r, h = (torch.tensor(part, dtype=torch.float32, device=device) for part in (residuals, features))

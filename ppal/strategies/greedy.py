@@ -1,20 +1,17 @@
 """Greedy weighted coverage, on any similarity."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from torch import Tensor
 
 from ppal.arrays import Floats, Ints
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 _SHORTLIST = 128
 
 
 def greedy_coverage(
-    similarity: Callable[[Ints], "Tensor"], size: int, weights: "Tensor", covered: "Tensor", count: int
+    similarity: Callable[[Ints], Tensor], size: int, weights: Tensor, covered: Tensor, count: int
 ) -> tuple[Ints, Floats]:
     """`count` times, take the candidate x with the largest gain, Σ_y weights[y]·max(0, similarity(x, y) − covered[y]).
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import entr, softmax
+lazy from sklearn.cluster import KMeans
 
 from ppal.arrays import Floats
 from ppal.errors import PpalError, unknown
@@ -49,8 +50,6 @@ class EOAL(Selector):
             raise unknown("entropies", self.entropies, _ENTROPIES)
 
     def select(self, candidates: Predictions, count: int, context: Context) -> Picks:
-        from sklearn.cluster import KMeans
-
         heads, distances = candidates["one_vs_all"], candidates["centre_distances"]
         if heads.ndim != 2 or distances.ndim != 2 or not heads.shape[1] or heads.min() < 0 or heads.max() > 1:
             raise PpalError(

@@ -4,6 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.special import entr, expit
+lazy import torch
+lazy from sklearn.linear_model import LogisticRegression
+lazy from torchvision.ops import box_iou
 
 from ppal.arrays import Array, Bools, Floats, Ints, in_groups, owners, spans
 from ppal.errors import PpalError
@@ -19,9 +22,6 @@ from ppal.strategies.vectors import unit
 
 def true_positives(found: Predictions, truth: Predictions) -> Bools:
     """(M,): from the highest score down, each detection claims the best free true box of its class."""
-    import torch
-    from torchvision.ops import box_iou
-
     boxes, true_boxes = (torch.tensor(table["boxes"]) for table in (found, truth))
     right = np.zeros(len(found.labels), bool)
     for mine, true in zip(spans(found.counts), spans(truth.counts), strict=True):
@@ -48,8 +48,6 @@ def calibration(labelled: Predictions | None, truth: Predictions | None) -> Call
     right = true_positives(found, truth.take(np.array([true_row[image] for image in found.image_ids], np.int64)))
     if right.all() or not right.any():
         return lambda table: table.scores
-    from sklearn.linear_model import LogisticRegression
-
     inputs = _inputs(found)
     mean, spread = inputs.mean(0), inputs.std(0).clip(min=1e-6)
 
@@ -79,8 +77,6 @@ def class_budgets(rarity: Floats, available: Ints, count: int) -> Ints:
 
 def novelty(vectors: Floats, device: str) -> Floats:
     """1 − each row's highest cosine with a row above it. The first has none above, and ties with the most novel."""
-    import torch
-
     points = torch.tensor(unit(vectors), device=device)
     highest = np.empty(len(points))
     for rows in in_groups(np.arange(len(points)), 1024):
@@ -104,7 +100,7 @@ class PAL(PoolSelector):
     def select_among(self, pool: Pool, rows: Ints, count: int, context: Context) -> Picks:
         images, labels, lius, entropy, in_pool = _classes_in_images(pool, rows, context)
         known = np.bincount(context.truth.labels if context.truth else labels[:0], minlength=len(in_pool))
-        rarity = 1 - (known / max(1, known.sum()) + in_pool / max(1, in_pool.sum())) / 2
+        rarity = 1 - (known / known.sum().clip(1) + in_pool / in_pool.sum().clip(1)) / 2
         content = [np.bincount(images, rarity[labels] * values, len(rows)) for values in (entropy, 1)]
 
         shuffled = context.rng.permutation(len(images))  # ties fall by seed

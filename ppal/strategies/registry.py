@@ -1,7 +1,7 @@
 """Strategies by name."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from ppal.errors import PpalError, explained, unknown
 from ppal.strategies.base import Scorer, Selector, Stage
@@ -14,10 +14,8 @@ _CHAINS = {"ppal": "dcus+ccms"}
 AUTO = {"detection": "fill-gaps", "classification": "fill-gaps", "segmentation": "coreset"}
 """What `auto` stands for in each task."""
 
-StageType = TypeVar("StageType", bound=type[Stage])
 
-
-def register(name: str) -> Callable[[StageType], StageType]:
+def register[StageType: type[Stage]](name: str) -> Callable[[StageType], StageType]:
     """A class decorator that makes a `Scorer` or a `Selector` available as `name`, alone and in chains."""
 
     def add(stage: StageType) -> StageType:

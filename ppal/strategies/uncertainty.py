@@ -80,4 +80,4 @@ class ClassFrequency(DCUS):
         if context.truth is None:
             return None
         boxes = np.bincount(context.truth.labels, minlength=context.truth.num_classes)
-        return 1 - boxes / max(1, boxes.max())
+        return 1 - boxes / max(1, int(boxes.max()))

@@ -39,7 +39,7 @@ class Worth:
     rarity: Floats
 
     @classmethod
-    def of(cls, pool: Pool, count: int, truth: Predictions | None) -> "Worth":
+    def of(cls, pool: Pool, count: int, truth: Predictions | None) -> Worth:
         """A class is as rare as its boxes would be few among the labels, after a random batch of `count` images."""
         seen = np.sum([class_evidence(shard) for shard in pool.shards()], 0) + 1e-9
         shares, known = seen / seen.sum(), class_evidence(truth) if truth else np.zeros(len(seen))

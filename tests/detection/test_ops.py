@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import avg_pool2d, conv2d, pad
 
 from ppal import PpalError
-from ppal.learners.detection.repairs import COMPILED_OPS
+from ppal.learners.repairs.detectors import COMPILED_OPS
 
 # isort: split
 from mmcv import ops
@@ -78,3 +78,15 @@ def test_any_other_op_fails_by_name():
         ops.soft_nms(torch.rand(3, 4), torch.rand(3))
     with pytest.raises(PpalError, match="pool_mode='max' needs compiled mmcv"):
         ops.RoIAlign(2, pool_mode="max")(torch.rand(1, 1, 4, 4), torch.zeros(1, 5))
+
+
+def test_mmengine_finds_packages_on_this_python():
+    from mmengine.config import Config
+    from mmengine.hub import get_config
+    from mmengine.utils import is_installed
+    from mmengine.utils.dl_utils import collect_env, mmcv_full_available
+
+    assert is_installed("mmdet") and not is_installed("no_such_package")
+    assert mmcv_full_available() == COMPILED_OPS and collect_env()["PyTorch"] == torch.__version__
+    stock = get_config("mmdet::atss/atss_r50_fpn_1x_coco.py")
+    assert isinstance(stock, Config) and stock.model.type == "ATSS"

@@ -13,12 +13,12 @@ from ppal import datasets
 from ppal.learners import Request, tasks
 from ppal.learners.detection import decoding
 from ppal.learners.detection.data import LabelledImages, UnlabelledImages
-from ppal.learners.detection.repairs import interpolation
 from ppal.learners.engine.configs import read_config
 from ppal.learners.engine.folding import fold, foldable
 from ppal.learners.engine.optimizer import streamline
 from ppal.learners.protocol import LearnerSettings
 from ppal.learners.ranks import Ranks
+from ppal.learners.repairs import interpolation
 from ppal.progress import Progress
 
 # isort: split

@@ -8,7 +8,7 @@ import torch
 from scipy.ndimage import map_coordinates
 from torchvision.ops import box_iou
 
-from ppal.learners.detection import repairs  # noqa: F401
+from ppal.learners.repairs import detectors  # noqa: F401
 
 # isort: split
 from mmdet.registry import MODELS

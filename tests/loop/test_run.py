@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -181,3 +183,15 @@ def test_images_that_cannot_be_decoded_are_passed_over(finished, scenes, tmp_pat
     assert done.code == 0, done.err
     assert "cannot be decoded: train-00" in done.out and "cannot be decoded: val-0000.png" in done.out
     assert [one["images"] for one in results_of(tmp_path / "a")["rounds"]] == [12, 40]
+
+
+def test_a_script_with_no_main_guard_predicts_on_workers_and_scores_by_voc(scenes, finished, tmp_path):
+    """No training comes first, so nothing has told Python how to start processes."""
+    options = {"al.data": str(scenes), "al.rounds": 0, "al.checkpoint": str(finished / "round-2/model.pth")}
+    options |= {"al.metric": "voc07", "val_dataloader.num_workers": 1}
+    script = tmp_path / "script.py"
+    call = f"experiment.run({str(TINY)!r}, None, {options!r}, 'run')"
+    script.write_text(f"from ppal.loop import experiment\nprint('started')\n{call}\n")
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=240)
+    assert (done.returncode, done.stdout.count("started")) == (0, 1), done.stderr
+    assert list(results_of(tmp_path / "run")["rounds"][0]["metrics"]) == ["AP50"]

@@ -8,6 +8,7 @@ import torch
 from mmengine.dist import all_reduce, broadcast, get_world_size
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot, softplus
+lazy from sklearn.cluster import KMeans
 
 from ppal.learners.addons.base import Addon, Host, Pass
 
@@ -47,8 +48,6 @@ class OpenSet(Addon):
 
     def renew(self, features: Tensor, rows: Tensor, size: int) -> None:
         """Cluster the `features` of the unknown images, which are at `rows` of the `size` training images."""
-        from sklearn.cluster import KMeans
-
         self._cluster_of = torch.zeros(size, dtype=torch.long, device=self.centres.device)
         self.clusters.fill_(min(self._known, len(rows)))
         if count := int(self.clusters):

@@ -48,7 +48,7 @@ class TimmBackbone(BaseModule):
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.net(images))
 
-    def train(self, mode: bool = True) -> "TimmBackbone":
+    def train(self, mode: bool = True) -> TimmBackbone:
         super().train(mode)
         for layer in self.modules():
             if self.norm_eval and isinstance(layer, nn.modules.batchnorm._BatchNorm):

@@ -11,8 +11,8 @@ from mmdet.utils import register_all_modules
 from ppal.errors import PpalError
 from ppal.learners import ranks
 from ppal.learners.detection.recipes import DETECTORS, read_detector
-from ppal.learners.detection.repairs import COMPILED_OPS
 from ppal.learners.engine.precision import uses_bfloat16
+from ppal.learners.repairs.detectors import COMPILED_OPS
 
 
 def check_installation() -> Iterator[tuple[str, str]]:

@@ -1,8 +1,4 @@
-"""Reading checkpoints without running code from them.
-
-`torch.load` takes only tensors and plain values by default, which rules out MMEngine's own checkpoints: they hold the
-history of the logs. The types that this needs are allowed here, and nothing else is.
-"""
+"""Reading checkpoints without running code from them."""
 
 import hashlib
 import pickle
@@ -10,32 +6,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from mmengine.config import ConfigDict
-from mmengine.logging import HistoryBuffer
 from mmengine.runner import CheckpointLoader
 
 from ppal.errors import PpalError
 
 DIFFICULTY_KEY = "class_difficulty"
-
-
-def _history_statistic(owner: Any, name: str) -> Any:
-    """Stands in for `getattr`, by which pickle refers to a HistoryBuffer's four methods. The real one is unsafe."""
-    if owner is not HistoryBuffer or name not in ("min", "max", "mean", "current"):
-        raise pickle.UnpicklingError(f"GLOBAL getattr of {name}")
-    return getattr(HistoryBuffer, name)
-
-
-def allow_mmengine_checkpoints() -> None:
-    """Let `torch.load`, and so all of MMEngine's loaders, read MMEngine's checkpoints."""
-    builders = [np.empty(0).__reduce__()[0], np.float64().__reduce__()[0]]
-    numeric = {type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]}
-    allowed: list[Any] = [HistoryBuffer, ConfigDict, np.ndarray, np.dtype, *numeric, *builders]
-    allowed += [(builder, f"numpy.core.multiarray.{builder.__name__}") for builder in builders]  # type: ignore[union-attr]
-    allowed += [(_history_statistic, "builtins.getattr")]
-    torch.serialization.add_safe_globals(allowed)
 
 
 def read_checkpoint(source: Path | str) -> dict[str, Any]:
@@ -76,6 +52,3 @@ def stated_classes(checkpoint: dict[str, Any]) -> tuple[str, ...]:
 def checksum(path: Path) -> str:
     with path.expanduser().open("rb") as file:
         return f"sha256 {hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
-
-
-allow_mmengine_checkpoints()

@@ -29,7 +29,7 @@ def locate(name: str) -> Path:
 
 
 def _base_path(base: str, child: str) -> tuple[str, str | None]:
-    """Replaces `Config._get_cfg_path`, which imports `pkg_resources`, gone from setuptools, for `mmdet::` bases."""
+    """Replaces `Config._get_cfg_path`, so that a `_base_` is found as `locate` finds it, `ppal::` included."""
     return str(locate(base) if "::" in base else Path(child).parent / base), None
 
 

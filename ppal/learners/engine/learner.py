@@ -1,5 +1,6 @@
 """The part of a learner that is the same for every task."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -165,8 +166,17 @@ class EngineLearner(ABC):
         items = ((index, rows) for index, plan in enumerate(plans) for rows in plan)
         if self._loading_threads:  # unlike workers, threads need no shared memory for their batches
             return ahead(_Batches(chunks, inputs).__getitem__, items, self._loading_threads)
-        workers = self._loading.get("num_workers", 0)
-        return iter(DataLoader(_Batches(chunks, inputs), None, sampler=items, collate_fn=tuple, num_workers=workers))
+        options: dict[str, Any] = {"sampler": items, "collate_fn": tuple}
+        if workers := self._loading.get("num_workers", 0):
+            options |= {"num_workers": workers, "multiprocessing_context": start_method(self._config)}
+        return iter(DataLoader(_Batches(chunks, inputs), None, **options))
+
+
+def start_method(config: Config) -> str:
+    """How MMEngine starts a training loader's workers. Python's own default would run the user's script again."""
+    if sys.platform == "win32":
+        return "spawn"
+    return config.get("env_cfg", {}).get("mp_cfg", {}).get("mp_start_method", "fork")
 
 
 @dataclass(frozen=True)

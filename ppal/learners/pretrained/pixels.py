@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
+lazy import cv2
 
 from ppal.arrays import Array, Floats, Ints
 from ppal.datasets import Images
@@ -12,8 +13,6 @@ from ppal.datasets.decoding import ahead, decoded
 
 def square(pixels: Array, size: int) -> Array:
     """All of an (H, W, 3) image as (size, size, 3). Nothing is cut off, since objects may lie at the edges."""
-    import cv2
-
     shrinks = pixels.shape[0] * pixels.shape[1] > size * size
     return cv2.resize(pixels, (size, size), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
 

@@ -33,5 +33,5 @@ def mean_iou(predictions: Predictions, truth: Dataset) -> Evaluation:
     right = np.diag(confusion)
     union = confusion.sum(0) + confusion.sum(1) - right
     per_class = {truth.classes[label]: float(right[label] / union[label]) for label in np.flatnonzero(union)}
-    values = float(np.mean(list(per_class.values()) or 0)), float(right.sum() / max(1, confusion.sum()))
+    values = float(np.mean(list(per_class.values()) or 0)), float(right.sum() / max(1, int(confusion.sum())))
     return Evaluation(dict(zip(METRICS, values, strict=True)), per_class)

@@ -58,6 +58,6 @@ def choose_box_tap(model: Any, trial: Callable[[], list[DetDataSample]]) -> BoxT
             with tap:
                 if all("features" in sample.pred_instances for sample in trial()):
                     return tap
-        except (AttributeError, KeyError, NotImplementedError, RuntimeError, TypeError, ValueError):
+        except AttributeError, KeyError, NotImplementedError, RuntimeError, TypeError, ValueError:
             pass  # the head goes its own way. A fault of the model itself shows again under the general tap
     return GeneralBoxTap(model, head)

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn.modules.utils import _pair
 
 from ppal.errors import PpalError
-from ppal.learners.detection.repairs import interpolation
+from ppal.learners.repairs import interpolation
 
 Size = int | tuple[int, int]
 
