@@ -3,9 +3,10 @@
 from ppal.datasets.assemble import tidy
 from ppal.datasets.coco import write_coco
 from ppal.datasets.dataset import IGNORED, Dataset, Images, copies
-from ppal.datasets.folders import IGNORE_MARK, Header, Scan, scan
+from ppal.datasets.folders import IGNORE_MARK
 from ppal.datasets.layouts import read
 from ppal.datasets.records import Problem
+from ppal.datasets.scanning import Header, Scan, scan
 from ppal.datasets.splits import Data, load, load_all, summarise
 
 __all__ = [

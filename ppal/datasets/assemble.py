@@ -10,20 +10,27 @@ import numpy as np
 
 from ppal.arrays import Bools, Floats, Ints, owners
 from ppal.datasets.dataset import IGNORED, Dataset, Images, sort_key
-from ppal.datasets.images import BadImage, as_on_disk, inspect
+from ppal.datasets.identity import identify, user_memo
+from ppal.datasets.images import BadImage, as_on_disk
 from ppal.datasets.masks import check_masks, mask_classes
 from ppal.datasets.records import Boxes, Part, Problem, Record
 from ppal.errors import some
+from ppal.progress import Progress
 
 _SLACK = 1.5  # pixels past the frame that rounding and one-based corners explain
 
 
-def assemble(part: Part, ignore: int | None = None) -> tuple[Dataset, list[Problem]]:
+def assemble(part: Part, ignore: int | None = None, progress: Progress | None = None) -> tuple[Dataset, list[Problem]]:
     """Check each image's file, then put its boxes in pixels, the right way round and inside the frame."""
     problems = list(part.problems)
     if part.packed is not None:
         return part.packed, problems
-    headers = [_header(record, problems) for record in part.records]
+    for record in part.records:
+        _spell_as_on_disk(record, problems)
+    paths = [record.path for record in part.records]
+    files = identify(paths, user_memo("files", paths), progress or Progress())
+    found = zip(part.records, files.sizes.tolist(), files.digests.tolist(), strict=True)
+    headers = [_header(*one, files.faults.get(row), problems) for row, one in enumerate(found)]
     keys = [sort_key(record.name) for record in part.records]
     order = sorted((row for row, header in enumerate(headers) if header), key=keys.__getitem__)
     if headers and not order:
@@ -106,20 +113,24 @@ def _columns(part: Part) -> Boxes:
     )
 
 
-def _header(record: Record, problems: list[Problem]) -> tuple[int, int, int] | None:
-    """None for a damaged image, which is passed over."""
+def _spell_as_on_disk(record: Record, problems: list[Problem]) -> None:
     if not record.name.isascii() and record.name.encode(errors="replace").decode() != record.name:
         problems.append(Problem(ascii(record.path), "", "the file's name is not UTF-8; rename it", fatal=True))
     if (path := as_on_disk(record.path)) != record.path:
         record.name, record.path = "/".join(path.split("/")[-1 - record.name.count("/") :]), path
-    try:
-        header = inspect(record.path)
-    except BadImage as error:
-        problems.append(Problem(record.source, "", f"{error}{'; passed over' * error.damaged}", not error.damaged))
+
+
+def _header(
+    record: Record, size: list[int], digest: int, fault: BadImage | None, problems: list[Problem]
+) -> tuple[int, int, int] | None:
+    """Width, height and digest. None for a damaged image, which is passed over."""
+    if fault:
+        message = f"{fault}; passed over" if fault.damaged else str(fault)
+        problems.append(Problem(record.source, "", message, not fault.damaged))
         # A stand-in frame, so that the boxes can still be counted.
-        return None if error.damaged else (*(record.size or (2**16, 2**16)), 0)
-    if record.size and record.size != header[:2]:
-        stated, real = ("×".join(map(str, size[:2])) for size in (record.size, header))
+        return None if fault.damaged else (*(record.size or (2**16, 2**16)), 0)
+    if record.size and record.size != tuple(size):
+        stated, real = ("×".join(map(str, one)) for one in (record.size, size))
         message = f"stated to be {stated}, but the image is {real} (after EXIF rotation), so its boxes may not fit"
         problems.append(Problem(record.source, record.name, f"{message}; correct or remove the size", fatal=True))
-    return header
+    return size[0], size[1], digest

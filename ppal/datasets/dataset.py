@@ -1,9 +1,7 @@
 """Images, and images with labels."""
 
-import hashlib
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +34,7 @@ class Images:
     names: list[str]
     paths: list[str]
     sizes: Ints  # (N, 2) width and height, after EXIF rotation
-    digests: Ints  # (N,) checksums, to notice a replaced file
+    digests: Ints  # (N,) of each file's whole content; 0 if it cannot be read
     pixels: Array | None = (
         None  # (N, H, W) or (N, H, W, 3), for sets that pack their images; `paths` then name no files
     )
@@ -81,15 +79,9 @@ class Images:
 
 def copies(images: Images, of: Images) -> dict[int, int]:
     """For each row of `images` that has exactly the content of one in `of`, that one's row. A missing file has none."""
-    shared = np.setdiff1d(np.intersect1d(images.digests, of.digests), [0])  # 0 stands for an unreadable file
-
-    def contents(side: Images) -> Iterator[tuple[bytes, int]]:
-        for row in np.flatnonzero(np.isin(side.digests, shared)).tolist():
-            with suppress(OSError):
-                yield hashlib.sha256(side.content(row)).digest(), row
-
-    first = dict(reversed(list(contents(of))))
-    return {row: first[content] for content, row in contents(images) if content in first}
+    first = {digest: row for row, digest in reversed(list(enumerate(of.digests.tolist()))) if digest}
+    rows = np.flatnonzero(np.isin(images.digests, list(first)))
+    return {row: first[digest] for row, digest in zip(rows.tolist(), images.digests[rows].tolist(), strict=True)}
 
 
 @dataclass(frozen=True)
@@ -109,6 +101,7 @@ class Dataset:
     task: str = "detection"
     masks: list[str] | None = None  # (N,) paths of index masks
     mask_values: Array | None = None  # (256,) the class of each stored value, or IGNORED; None if they are the classes
+    unchecked: Bools | None = None  # (N, C) nobody looked for this class in this image, so its absence says nothing
 
     @classmethod
     def concat(cls, parts: Sequence[Dataset]) -> Dataset:
@@ -119,6 +112,8 @@ class Dataset:
         masks = None if parts[0].masks is None else [path for part in parts for path in part.masks or ()]
         if len({None if part.mask_values is None else part.mask_values.tobytes() for part in parts if len(part)}) > 1:
             raise PpalError("cannot join sets whose masks number their classes differently")
+        if any(part.unchecked is not None for part in parts):
+            columns["unchecked"] = np.concatenate([part.unchecked_classes() for part in parts])
         return replace(parts[0], images=images, masks=masks, **columns)
 
     def __len__(self) -> int:
@@ -129,7 +124,16 @@ class Dataset:
         columns = self.labels[at], self.boxes[at], self.ignored[at], self.areas[at]
         masks = None if self.masks is None else [self.masks[row] for row in rows.tolist()]
         images, counts = self.images.take(rows), self.counts[rows]
-        return Dataset(images, self.classes, counts, *columns, self.task, masks, self.mask_values)
+        unchecked = None if self.unchecked is None else self.unchecked[rows]
+        return Dataset(images, self.classes, counts, *columns, self.task, masks, self.mask_values, unchecked)
+
+    def unchecked_classes(self, classes: Sequence[str] | None = None) -> Bools:
+        """(N, C) for `classes`, by default this set's own. One that this set does not have counts as checked."""
+        classes = self.classes if classes is None else classes
+        if self.unchecked is None:
+            return np.zeros((len(self), len(classes)), bool)
+        padded = np.pad(self.unchecked, [(0, 0), (0, 1)])
+        return padded[:, [self.classes.index(name) if name in self.classes else -1 for name in classes]]
 
     def mask(self, row: int) -> Array:
         """(H, W) bytes: each pixel's class, or IGNORED. A palette image is read as its indices."""
@@ -162,7 +166,8 @@ class Dataset:
         if self.masks is not None:
             renumbered = np.pad(numbers, (0, 256 - len(numbers)), constant_values=IGNORED).astype(np.uint8)
             values = renumbered if values is None else renumbered[values]
-        return replace(self, classes=classes, labels=numbers[self.labels], mask_values=values)
+        unchecked = None if self.unchecked is None else self.unchecked_classes(classes)
+        return replace(self, classes=classes, labels=numbers[self.labels], mask_values=values, unchecked=unchecked)
 
     def fingerprints(self) -> dict[str, int]:
         """For each image, a number that changes with its file or its labels."""

@@ -1,16 +1,11 @@
 """Decoding many images, of which some may be damaged."""
 
-import os
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 from ppal.arrays import Array
 from ppal.datasets.dataset import Images
 from ppal.errors import PpalError
-
-_THREADS = min(16, os.cpu_count() or 1)
+from ppal.threads import ahead
 
 
 def decoded(images: Images, row: int) -> Array | None:
@@ -22,17 +17,6 @@ def decoded(images: Images, row: int) -> Array | None:
 
 def none_decoded(images: Images) -> PpalError:
     return PpalError(f"none of the pool's images can be decoded; one is {images.paths[0]}")
-
-
-def ahead[Item, T](job: Callable[[Item], T], items: Iterable[Item], lead: int) -> Iterator[T]:
-    """`map` on threads, at most `lead` results ahead of the reader. OpenCV works without the interpreter's lock."""
-    with ThreadPoolExecutor(_THREADS) as threads:
-        waiting: deque[Future[T]] = deque()
-        for item in items:
-            waiting.append(threads.submit(job, item))
-            if len(waiting) > lead:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
 
 
 def undecodable(images: Images) -> list[str]:

@@ -2,9 +2,8 @@
 
 import os
 import warnings
-import zlib
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -39,12 +38,15 @@ class BadImage(PpalError):
         return self.reason in ("corrupt", "empty", "truncated")
 
 
-def inspect(path: str) -> tuple[int, int, int]:
-    """Width and height after EXIF rotation, and a checksum of the file's length and tail.
+class Header(NamedTuple):
+    width: int  # after EXIF rotation
+    height: int
+    bits: int  # of each value, as stored
+    orientation: int  # EXIF's, from 1
 
-    The checksum has the orientation above its 32 bits, since a viewer turns a photo by changing that tag alone.
-    A file that is cut short is refused. Pixels are decoded only where the header and the tail leave a doubt.
-    """
+
+def inspect(path: str) -> Header:
+    """A file that is cut short is refused. Pixels are decoded only where the header and the tail leave a doubt."""
     try:
         with open(path, "rb", buffering=_TAIL) as file:  # noqa: PTH123  (a hot path)
             length = file.seek(0, os.SEEK_END)
@@ -59,8 +61,8 @@ def inspect(path: str) -> tuple[int, int, int]:
     except Image.DecompressionBombError as error:
         raise _too_large(path) from error
     except Exception as error:  # Pillow's parsers raise many kinds
-        raise _unread(path, error) from error
-    return width, height, zlib.crc32(tail, length) | (tag - 1) << 32
+        raise failure(path, error) from error
+    return Header(width, height, 8, tag)
 
 
 def as_on_disk(path: str) -> str:
@@ -79,7 +81,7 @@ def decode(path: str, deep: bool = False) -> Array:
     try:
         return _decode(path, Path(path).read_bytes(), deep)
     except OSError as error:
-        raise _unread(path, error) from error
+        raise failure(path, error) from error
 
 
 def orientation(exif: bytes | None) -> int:
@@ -104,7 +106,7 @@ def _decode(path: str, data: bytes, deep: bool = False) -> Array:
     return pixels
 
 
-def _unread(path: str, error: Exception) -> BadImage:
+def failure(path: str, error: Exception) -> BadImage:
     if isinstance(error, FileNotFoundError) or "\0" in path:
         return BadImage(path, "missing")
     cause = getattr(error, "strerror", None)  # the system's errors have one, and Pillow's have none

@@ -1,7 +1,6 @@
 """Classification sets that pack their images into a few files: CIFAR-10 and -100, MNIST, Fashion-MNIST and SVHN."""
 
 import gzip
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ lazy from torchvision.datasets import CIFAR10, CIFAR100, SVHN, FashionMNIST
 
 from ppal.arrays import Array
 from ppal.datasets.dataset import Dataset, Images
+from ppal.datasets.identity import digest_of
 from ppal.datasets.records import Part
 from ppal.errors import PpalError, explained
 
@@ -62,7 +62,7 @@ def _part(folder: Path, split: str, pixels: Array, labels: Any, classes: Sequenc
         raise PpalError(f"{folder}: the {split} labels do not fit its {len(pixels)} images and {len(classes)} classes")
     names = [f"{split}/{index:06d}" for index in range(len(pixels))]
     sizes = np.tile(pixels.shape[2:0:-1], (len(pixels), 1))
-    digests = np.array([zlib.crc32(image) for image in pixels], np.int64)
+    digests = np.array([digest_of(image.data) for image in pixels], np.int64)
     images = Images(names, [f"{folder}/{name}" for name in names], sizes, digests, pixels)
     frames, ones = np.pad(sizes, [(0, 0), (2, 0)]).astype(np.float64), np.ones(len(pixels), np.int64)
     dataset = Dataset(images, tuple(classes), ones, labels, frames, ones == 0, sizes.prod(1), "classification")

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ppal.datasets.assemble import assemble
 from ppal.datasets.dataset import Dataset, base_name, copies
-from ppal.datasets.layouts import read
 from ppal.datasets.masks import value_counts
 from ppal.datasets.records import Problem
+from ppal.datasets.sides import read_sides
 from ppal.defaults import HOLDOUT
 from ppal.errors import PpalError, some
+from ppal.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ def load(data: Path, val_data: Path | None = None, holdout: float | None = None,
     if val_data and holdout:
         raise PpalError("give either val_data or holdout, not both")
     problems: list[Problem] = []
-    train, val = _read_sides(data, problems, ignore)
+    train, val = read_sides(data, problems, ignore, Progress())
     if val_data:
-        whole, held = _read_sides(val_data, problems, ignore)
+        whole, held = read_sides(val_data, problems, ignore, Progress())
         val = held or whole
     elif holdout:
         train, val = train + val, []
@@ -93,7 +93,7 @@ class Summary:
 def load_all(path: Path, ignore: int | None = None) -> tuple[Dataset, list[Problem]]:
     """All splits as one set, with the problems that `load` would find. The caller must heed the fatal ones."""
     problems: list[Problem] = []
-    sides = [side for side in _read_sides(path, problems, ignore) if side]
+    sides = [side for side in read_sides(path, problems, ignore, Progress()) if side]
     if not sides:
         raise PpalError(f"{path}: holds no labels")
     classes = tuple(dict.fromkeys(name for side in sides for part in side for name in part.classes))
@@ -121,22 +121,6 @@ def _hold_out(whole: Dataset, share: float) -> tuple[Dataset, Dataset]:
         hashes.append(hashlib.sha1(os.fsencode(f"{own}/{repeats[own]}")).hexdigest())
     held, rest = np.split(np.argsort(hashes), [max(1, round(len(whole) * share))])
     return whole.take(np.sort(rest)), whole.take(np.sort(held))
-
-
-def _read_sides(path: Path, problems: list[Problem], ignore: int | None) -> tuple[list[Dataset], list[Dataset]]:
-    """The training splits and the evaluation splits. A test split with no labels is neither."""
-    parts = read(path)
-    if any(part.split == "trainval" for part in parts):  # it holds train and val
-        parts = [part for part in parts if part.split in ("trainval", "test")]
-    train, val = [], []
-    for part in parts:
-        dataset, found = assemble(part, ignore)
-        problems += found
-        if part.split.startswith("train"):
-            train.append(dataset)
-        elif len(dataset.labels) or dataset.masks:
-            val.append(dataset)
-    return train, val
 
 
 def _join(parts: list[Dataset], classes: tuple[str, ...], problems: list[Problem]) -> Dataset:

@@ -31,5 +31,6 @@ def only_classes(data: Dataset, classes: tuple[str, ...]) -> Dataset:
     keep = numbers >= 0
     counts = np.bincount(owners(data.counts)[keep], minlength=len(data))
     columns = {name: getattr(data, name)[keep] for name in ("boxes", "ignored", "areas")}
+    columns["unchecked"] = None if data.unchecked is None else data.unchecked_classes(classes)
     data = replace(data, classes=classes, counts=counts, labels=numbers[keep], **columns)
     return data.take(np.flatnonzero(counts)) if data.task == "classification" else data

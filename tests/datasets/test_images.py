@@ -1,7 +1,7 @@
+import hashlib
 import io
 import os
 import struct
-import zlib
 
 import cv2
 import numpy as np
@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ppal import PpalError, datasets
-from ppal.datasets import folders, images
+from ppal.datasets import images
 from tests.datasets.test_readers import TRUTH, contents, write_coco
 
 NOISE = np.random.default_rng(0).integers(0, 255, (90, 160, 3), np.uint8)
@@ -69,15 +69,14 @@ def test_the_listed_size_is_the_decoded_one(tmp_path, name):
     seen = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
     assert found.sizes.tolist() == [[seen.shape[1], seen.shape[0]]]
     assert np.array_equal(found.rgb(0), seen[..., ::-1])
-    assert (found.digests % 2**32).tolist() == [zlib.crc32(data[-4096:], len(data))]
+    assert found.digests.astype(">i8").tobytes() == hashlib.sha256(data).digest()[:8]
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
 @pytest.mark.parametrize("orientation", range(9))
-def test_the_digest_has_the_orientation_above_its_checksum(tmp_path, kind, orientation):
-    (tmp_path / "a.jpg").write_bytes(data := encoded(kind, orientation=orientation))
-    expected = zlib.crc32(data[-4096:], len(data)) + max(0, orientation - 1) * 2**32
-    assert datasets.scan(tmp_path).images.digests.tolist() == [expected]
+def test_the_header_has_the_orientation(tmp_path, kind, orientation):
+    (tmp_path / "a.jpg").write_bytes(encoded(kind, orientation=orientation))
+    assert images.inspect(str(tmp_path / "a.jpg")).orientation == max(1, orientation)
 
 
 @given(st.sampled_from(sorted(CUT)), st.floats(0, 0.95))
@@ -112,22 +111,12 @@ def test_a_scan_names_what_it_passes_over(tmp_path, monkeypatch):
         (tmp_path / "pool" / name).symlink_to(target)
     monkeypatch.setattr(images, "MAX_IMAGE_BYTES", 100_000)
     found = datasets.scan(tmp_path / "pool")
-    assert found.images.names == list(found.headers) == ["a.png", "b/猫 1.JPEG", "linked/c.jpg"]
+    assert found.images.names == ["a.png", "b/猫 1.JPEG", "linked/c.jpg"]
     assert found.images.paths == [str(tmp_path / "pool" / name) for name in found.images.names]
     causes = {"cut.jpg": "truncated", "unfilled.jpg": "truncated", "empty.jpg": "empty", "text.png": "corrupt"}
     causes |= {"vast.jpg": "pixels", "long.jpg": "GiB", "caf\\xe9.jpg": "UTF-8", "gone.jpg": "No such file"}
     assert {name: causes[name] for name, reason in found.unreadable.items() if causes[name] in reason} == causes
     assert datasets.copies(found.images, found.images.take(np.array([2]))) == {1: 0, 2: 0}
-
-
-def test_a_second_scan_opens_only_what_changed(tmp_path, monkeypatch):
-    for name in "abc":
-        (tmp_path / f"{name}.jpg").write_bytes(JPEG)
-    first, opened = datasets.scan(tmp_path), []
-    (tmp_path / "b.jpg").write_bytes(TURNED)
-    monkeypatch.setattr(folders, "inspect", lambda path: opened.append(path) or images.inspect(path))
-    assert datasets.scan(tmp_path, first.headers).images.sizes.tolist() == [[160, 90], [90, 160], [160, 90]]
-    assert opened == [str(tmp_path / "b.jpg")]
 
 
 @pytest.mark.parametrize("content", [None, b"", JPEG[:-3000], TURNED], ids=["gone", "empty", "cut", "replaced"])

@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader
 
 from ppal.arrays import Floats, Ints, in_groups
 from ppal.datasets import Dataset, Images
-from ppal.datasets.decoding import ahead, decoded
+from ppal.datasets.decoding import decoded
 from ppal.errors import PpalError, explained, some
 from ppal.learners.engine import runner
 from ppal.learners.engine.checkpoints import DIFFICULTY_KEY, read_checkpoint, stated_classes
@@ -34,6 +34,7 @@ from ppal.learners.protocol import SNAPSHOT_FILE, LearnerSettings, Request, Trai
 from ppal.learners.ranks import Ranks
 from ppal.predictions import Predictions
 from ppal.progress import Progress
+from ppal.threads import ahead
 
 
 class EngineLearner(ABC):

@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 
 from ppal.arrays import Array, Floats, Ints, spans
 from ppal.datasets import Images
-from ppal.datasets.decoding import ahead, decoded
+from ppal.datasets.decoding import decoded
 from ppal.errors import PpalError, explained
 from ppal.learners.engine.precision import channels_last, in_bfloat16, uses_bfloat16
 from ppal.learners.pretrained.cache import Stored, VectorCache
@@ -24,6 +24,7 @@ from ppal.learners.ranks import Ranks
 from ppal.predictions import Predictions
 from ppal.progress import Progress
 from ppal.sections import Section
+from ppal.threads import ahead
 
 _SHORT_NAMES = {"dinov2": "vit_small_patch14_dinov2.lvd142m"}
 _DINOV2_SIZE = 224  # timm's default is 518, which has five times the tokens

@@ -8,7 +8,8 @@ lazy import cv2
 
 from ppal.arrays import Array, Floats, Ints
 from ppal.datasets import Images
-from ppal.datasets.decoding import ahead, decoded
+from ppal.datasets.decoding import decoded
+from ppal.threads import ahead
 
 
 def square(pixels: Array, size: int) -> Array:
