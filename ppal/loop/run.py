@@ -32,6 +32,7 @@ class Run:
         querier: the learner of an open-set strategy's own model, which knows one more class.
         images_root: the folder of a pool that may change between sittings. Its passes are then added to, not redone.
         first_round: the models before it have other classes, so none is compared with or trained on from.
+        checkpoint_classes: the classes of the user's checkpoint that the config's `load_from` names, if it is one.
     """
 
     settings: Settings
@@ -44,6 +45,7 @@ class Run:
     progress: Progress
     images_root: Path | None = None
     first_round: int = 0
+    checkpoint_classes: tuple[str, ...] = ()
     _subfolder: str = ""
 
     def folder(self, number: int) -> Path:
