@@ -1,17 +1,15 @@
 """Label Studio's full JSON export."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote
 
 from ppal.datasets.documents import objects
-from ppal.datasets.frames import Frame, ellipse, enclosing, locate, part_of, task_of, turned
-from ppal.datasets.images import SUFFIXES, BadImage, inspect
-from ppal.datasets.records import Box, Corners, Part, Problem, flag, number, stated_size
+from ppal.datasets.frames import Frame, ellipse, enclosing, turned
+from ppal.datasets.images import SUFFIXES
+from ppal.datasets.records import Box, Corners, flag, number, stated_size
 from ppal.errors import PpalError
 
 _SHAPES = ("rectangle", "polygon", "ellipse")
@@ -87,25 +85,6 @@ def frame_of(task: Task, source: str, size: tuple[int, int] | None = None) -> Fr
     return frame
 
 
-def read_label_studio(path: Path, split: str, content: Any) -> Part:
-    tasks = tasks_of(content, str(path))
-    done = [task for task in tasks if task.state == "labelled"]
-    if nameless := [task for task in done if not task.image]:
-        raise PpalError(f"{path}: {nameless[0].place}: its 'data' names no image")
-    frames = []
-    for task, (_, image) in zip(done, locate(path, "", [task.image for task in done]), strict=True):
-        try:
-            frames.append(frame_of(task, str(path)))
-        except PpalError:  # it may lack only the size
-            frames.append(frame_of(task, str(path), _size(image)))
-    part = part_of(path, split, task_of(frames), [], frames)
-    waiting = Counter(task.state for task in tasks if task.state != "labelled")
-    part.problems += [
-        Problem(str(path), "", f"{count} tasks are {state}; left out") for state, count in waiting.items()
-    ]
-    return part
-
-
 def utc(text: object) -> str:
     """A tool's time in a form that sorts as text; empty if there is none."""
     if not text:
@@ -120,13 +99,6 @@ def utc(text: object) -> str:
 def _precedence(annotation: dict[str, Any]) -> tuple[bool, str]:
     time = annotation.get("updated_at") or annotation.get("created_at")
     return flag(annotation.get("ground_truth"), "ground_truth"), utc(time)
-
-
-def _size(image: str) -> tuple[int, int] | None:
-    try:
-        return inspect(image)[:2]
-    except BadImage:
-        return None
 
 
 def _path(url: str) -> str:

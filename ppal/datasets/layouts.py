@@ -10,7 +10,8 @@ from ppal.datasets.cvat import is_cvat, read_cvat
 from ppal.datasets.documents import parse_json
 from ppal.datasets.folders import files_in, folders_in
 from ppal.datasets.images import SUFFIXES
-from ppal.datasets.label_studio import is_label_studio, read_label_studio
+from ppal.datasets.label_studio import is_label_studio
+from ppal.datasets.label_studio_tasks import read_label_studio
 from ppal.datasets.masks import read_cityscapes, read_mask_folders
 from ppal.datasets.packed import read_packed
 from ppal.datasets.records import Part, read_bytes, split_of
