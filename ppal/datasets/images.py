@@ -1,26 +1,41 @@
-"""Reading an image file's header, and decoding it. Sizes are those that OpenCV decodes, since MMDetection does so."""
+"""Checking an image file, and decoding it. Models, annotators and reports all get their pixels from `decode`.
 
+- **Formats.** JPEG (also as `.jfif`), PNG, BMP, TIFF, WebP, AVIF and HEIC, told apart by content and not by name. A
+  file with several pages or frames gives its first, and a HEIC its primary image.
+- **Rotation.** An image is upright, and so are its size and its boxes. EXIF's orientation is applied, or for AVIF and
+  HEIC the container's own.
+- **Colour.** Grey, palette and CMYK images become three channels. Alpha, or a TIFF's fourth band, is left out. A TIFF
+  of more than four bands is refused, and so is a deep one that interleaves two.
+- **Depth.** 8-bit images are as OpenCV, and so MMDetection, decodes them. Deeper ones, and TIFFs of signed integers or
+  of 32-bit or 64-bit floats, are each stretched to 8 bits by `contrast.to_bytes`. It heeds GDAL's no-data tag.
+- **Limits.** `MAX_PIXELS` and `MAX_IMAGE_BYTES`. Only regular files are opened.
+"""
+
+import io
 import os
-import warnings
+import stat
+import struct
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
-from PIL import ExifTags, Image
-from PIL import TiffImagePlugin as tiff
+from PIL import Image
 lazy import cv2
+lazy import pillow_heif
 
 from ppal.arrays import Array
+from ppal.datasets.contrast import to_bytes
+from ppal.datasets.headers import TAIL, Refused, Stored, read_header
+from ppal.datasets.tiffs import retagged
 from ppal.errors import PpalError
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+JPEG_SUFFIXES = (".jpg", ".jpeg", ".jfif")
+SUFFIXES = (*JPEG_SUFFIXES, ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif")
 MAX_PIXELS = 100_000_000
 MAX_IMAGE_BYTES = 2**30
 
-_TAIL = 4096
-_JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_OPENCV_FORMATS = frozenset({"PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000"})
+_TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels"
 
 
 class BadImage(PpalError):
@@ -35,34 +50,59 @@ class BadImage(PpalError):
 
     @property
     def damaged(self) -> bool:
+        """Whether the file's own bytes are at fault. Never so for a failure of the system, which may pass."""
         return self.reason in ("corrupt", "empty", "truncated")
 
 
 class Header(NamedTuple):
-    width: int  # after EXIF rotation
+    width: int  # once upright
     height: int
-    bits: int  # of each value, as stored
-    orientation: int  # EXIF's, from 1
+    bits: int  # of each value, as stored: 8 for most files, 1 to 4 for some scans, 10 to 64 for deep images
+    orientation: int  # EXIF's, from 1, in a JPEG, PNG or WebP; 1 in any other format
 
 
 def inspect(path: str) -> Header:
-    """A file that is cut short is refused. Pixels are decoded only where the header and the tail leave a doubt."""
-    try:
-        with open(path, "rb", buffering=_TAIL) as file:  # noqa: PTH123  (a hot path)
-            length = file.seek(0, os.SEEK_END)
-            if not 0 < length <= MAX_IMAGE_BYTES:
-                raise BadImage(path, f"past the limit of {MAX_IMAGE_BYTES // 2**30} GiB" if length else "empty")
-            file.seek(max(0, length - _TAIL))
-            tail = file.read(_TAIL)
-            file.seek(0)
-            width, height, tag = (_jpeg if file.read(2) == b"\xff\xd8" else _other)(path, file, length, tail)
-    except BadImage:
-        raise
-    except Image.DecompressionBombError as error:
-        raise _too_large(path) from error
-    except Exception as error:  # Pillow's parsers raise many kinds
-        raise failure(path, error) from error
-    return Header(width, height, 8, tag)
+    """Raises `BadImage`, also for a file that is cut short. Pixels are decoded only where the header leaves a doubt."""
+    stored = _examine(path)
+    return Header(stored.width, stored.height, stored.bits, stored.orientation)
+
+
+def decode(path: str) -> Array:
+    """(H, W, 3) bytes in OpenCV's BGR order, upright, and with a deep image's contrast. Raises `BadImage`."""
+    stored = _examine(path)  # the limits; and some versions of OpenCV would fill a truncated JPEG with grey
+    return _decode(path, stored)
+
+
+def is_ordinary(path: str) -> bool:
+    """Whether `decode` does no more than OpenCV does by itself. It reads the header alone. Raises `BadImage`."""
+    return _ordinary(_examine(path))
+
+
+def is_plain(path: str) -> bool:
+    """Whether stock MMDetection's loader sees the same pixels as `decode`. If not, save those as PNG for it.
+
+    Raises `BadImage`. Only a 16-bit file is decoded to tell.
+    """
+    stored = _examine(path)
+    if stored.bits != 16:
+        return _ordinary(stored)
+    return np.array_equal(_decode(path, stored), _decode(path, Stored("", stored.width, stored.height)))
+
+
+def failure(path: str, error: Exception) -> BadImage:
+    """What an error on reading `path` says about the image."""
+    if isinstance(error, FileNotFoundError) or "\0" in path:
+        return BadImage(path, "missing")
+    if isinstance(error, Refused):
+        return BadImage(path, str(error))
+    if isinstance(error, Image.DecompressionBombError):
+        return BadImage(path, _TOO_LARGE)
+    if isinstance(error, MemoryError):
+        return BadImage(path, "unreadable: out of memory")
+    if isinstance(error, ImportError):  # a decoder is loaded on first use, which takes memory and open files
+        return BadImage(path, f"unreadable: {error}")
+    cause = getattr(error, "strerror", None)  # the system's errors have one, and the parsers' have none
+    return BadImage(path, f"unreadable: {cause}" if cause else "corrupt")
 
 
 def as_on_disk(path: str) -> str:
@@ -75,115 +115,86 @@ def as_on_disk(path: str) -> str:
     return next((one for one in spellings if os.path.exists(one)), path)  # noqa: PTH110  (it never raises)
 
 
-def decode(path: str, deep: bool = False) -> Array:
-    """(H, W, 3) in OpenCV's BGR order, after EXIF rotation. Bytes, unless `deep` keeps a 16-bit file's values."""
-    inspect(path)  # the limits; and some versions of OpenCV would fill a truncated JPEG with grey
+def _ordinary(stored: Stored) -> bool:
+    return not stored.deep and stored.turn == 1 and stored.format != "HEIF"
+
+
+def _examine(path: str) -> Stored:
     try:
-        return _decode(path, Path(path).read_bytes(), deep)
-    except OSError as error:
+        status = os.stat(path)  # noqa: PTH116  (a hot path)
+        if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
+            raise Refused("unreadable: not a regular file")
+        if not 0 < status.st_size <= MAX_IMAGE_BYTES:
+            raise Refused(f"past the limit of {MAX_IMAGE_BYTES // 2**30} GiB" if status.st_size else "empty")
+        with open(path, "rb", buffering=TAIL) as file:  # noqa: PTH123
+            stored = _header(file, status.st_size)
+        if not 0 < stored.width * stored.height <= MAX_PIXELS:
+            raise Refused(_TOO_LARGE if stored.width * stored.height > 0 else "corrupt")
+    except Exception as error:  # the parsers raise many kinds
+        raise failure(path, error) from error
+    if stored.doubt:
+        height, width = _decode(path, stored).shape[:2]
+        return stored._replace(width=width, height=height)
+    return stored
+
+
+def _header(file: BinaryIO, length: int) -> Stored:
+    try:
+        return read_header(file, length)
+    except Refused, Image.DecompressionBombError:
+        raise
+    except Exception:  # a parser may hide a failed read behind an error of its own, so it is judged on a copy in memory
+        file.seek(0)
+        return read_header(io.BytesIO(file.read()), length)
+
+
+def _decode(path: str, stored: Stored) -> Array:
+    try:
+        values = _values(Path(path).read_bytes(), stored)
+        if values is None:
+            np.empty(stored.width * stored.height * stored.bits, np.uint8)  # decoders hide a lack of memory; this tells
+            raise Refused(stored.doubt or "corrupt")
+        if stored.deep:
+            values = to_bytes(values, stored.no_data)
+            values = 255 - values if stored.inverted else values
+        if values.shape[2] == 1:
+            values = values.repeat(3, 2)
+        return np.ascontiguousarray(_turned(values, stored.turn))
+    except (Refused, OSError, MemoryError, ImportError, struct.error) as error:
         raise failure(path, error) from error
 
 
-def orientation(exif: bytes | None) -> int:
-    """EXIF's orientation, from 1 (upright) to 8. XMP can state one too, but neither OpenCV nor a browser heeds it."""
-    tags = Image.Exif()
+def _values(content: bytes, stored: Stored) -> Array | None:
+    """(H, W, 3) in BGR order, or (H, W, 1) if it is grey, at the file's depth. None if the decoder fails."""
+    if stored.misread:
+        bands = [_values(one, stored._replace(misread=False)) for one in retagged(content)]
+        whole = [band for band in bands if band is not None]
+        return np.dstack(whole[::-1]) if len(whole) == len(bands) else None
+    flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH if stored.deep else cv2.IMREAD_COLOR
+    if stored.format == "TIFF" and stored.deep:  # no other flag gives four bands of 32 bits; a TIFF is still turned
+        flags = cv2.IMREAD_UNCHANGED
+    elif stored.format == "AVIF":
+        flags |= cv2.IMREAD_IGNORE_ORIENTATION
+    values: Array | None
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tags.load(exif or b"")
-            found = tags.get(ExifTags.Base.Orientation)
-    except Exception:  # damaged metadata does not harm the pixels
-        return 1
-    return found if isinstance(found, int) and 1 <= found <= 8 else 1
-
-
-def _decode(path: str, data: bytes, deep: bool = False) -> Array:
-    try:
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | (cv2.IMREAD_ANYDEPTH if deep else 0))
-    except cv2.error:
-        pixels = None
-    if pixels is None:
-        raise BadImage(path, "corrupt")
-    return pixels
-
-
-def failure(path: str, error: Exception) -> BadImage:
-    if isinstance(error, FileNotFoundError) or "\0" in path:
-        return BadImage(path, "missing")
-    cause = getattr(error, "strerror", None)  # the system's errors have one, and Pillow's have none
-    return BadImage(path, f"unreadable: {cause}" if cause else "corrupt")
-
-
-def _too_large(path: str) -> BadImage:
-    return BadImage(path, f"past the limit of {MAX_PIXELS:,} pixels")
-
-
-def _jpeg(path: str, file: BinaryIO, length: int, tail: bytes) -> tuple[int, int, int]:
-    """Walks the segments up to the pixels, several times faster than Pillow opens the file. Pools are mostly JPEG."""
-    width = height = 0
-    metadata = []
-    for _ in range(100_000):
-        if len(head := file.read(4)) < 4:
-            raise BadImage(path, "truncated")
-        marker, size = head[1], max(0, (head[2] << 8 | head[3]) - 2)
-        if head[0] != 0xFF or marker in (0, 0xFF):  # filler between segments
-            file.seek(-3, os.SEEK_CUR)
-        elif marker == 0xDA:
-            break
-        elif marker in _JPEG_FRAMES:
-            frame = file.read(size)
-            height, width = int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5])
-        elif marker == 0xE1:
-            metadata.append(file.read(size))
+        if stored.format == "HEIF":
+            values = np.asarray(pillow_heif.open_heif(content, convert_hdr_to_8bit=False, bgr_mode=True))
         else:
-            file.seek(size, os.SEEK_CUR)
-    if marker != 0xDA or not width * height:
-        raise BadImage(path, "corrupt")
-    if width * height > MAX_PIXELS:
-        raise _too_large(path)
-    # The end marker cannot occur among the coded pixels. Trailing data, such as a phone's video, may follow it.
-    ended = b"\xff\xd9" in tail[max(0, file.tell() - length + len(tail)) :] or b"\xff\xd9" in file.read()
-    tags = [orientation(part) if part.startswith(b"Exif") else 1 for part in metadata]
-    tag = max(tags, default=1)
-    if ended and max(tags[1:], default=1) <= 4:  # versions of OpenCV differ over EXIF that does not come first
-        return (height, width, tag) if tag > 4 else (width, height, tag)
-    file.seek(0)
-    data = file.read()
-    if not ended and data.endswith(bytes(64)):  # space that a download never filled
-        raise BadImage(path, "truncated")
-    try:
-        height, width = _decode(path, data).shape[:2]
-    except BadImage as error:
-        raise BadImage(path, "corrupt" if ended else "truncated") from error
-    return width, height, tag
+            values = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    except cv2.error, ValueError, EOFError, SyntaxError, RuntimeError, OSError:  # all but the first are libheif's
+        return None
+    if values is None:
+        return None
+    if stored.format == "AVIF" and values.dtype == np.uint16:  # the other decoders fill the high bits
+        values <<= 16 - stored.bits
+    values = np.atleast_3d(values)
+    return values[..., :3] if values.shape[2] >= 3 else values[..., :1]
 
 
-def _other(path: str, file: BinaryIO, length: int, tail: bytes) -> tuple[int, int, int]:
-    with warnings.catch_warnings(action="ignore"):
-        image = Image.open(file)
-    width, height = image.size  # Pillow turns a TIFF's size itself
-    if width * height > MAX_PIXELS:
-        raise _too_large(path)
-    if image.format not in _OPENCV_FORMATS or (image.format == "TIFF" and image.mode == "F"):
-        raise BadImage(path, f"unreadable: OpenCV does not decode this kind of {image.format} file")
-    exif, whole = image.info.get("exif") if image.format in ("PNG", "WEBP") else None, True
-    tag = orientation(exif) if exif else 1
-    in_doubt = image.format == "WEBP" and tag > 4  # only later versions of OpenCV turn these
-    if image.format == "PNG":
-        file.seek(max(0, length - 2**16 - _TAIL) if b"IEND" in tail else 0)
-        end = file.read()
-        whole = b"\0\0\0\0IEND\xaeB`\x82" in end
-        in_doubt = not exif and b"eXIf" in end  # it may follow the pixels
-    elif image.format == "BMP":
-        file.seek(2)
-        if int.from_bytes(file.read(4), "little") > length:  # some writers state it wrongly
-            image.load()
-    elif isinstance(image, tiff.TiffImageFile):
-        starts = image.tag_v2.get(tiff.STRIPOFFSETS) or image.tag_v2.get(tiff.TILEOFFSETS, ())
-        sizes = image.tag_v2.get(tiff.STRIPBYTECOUNTS) or image.tag_v2.get(tiff.TILEBYTECOUNTS, ())
-        whole = all(start + size <= length for start, size in zip(starts, sizes, strict=False))
-    if not whole:
-        raise BadImage(path, "truncated")
-    if in_doubt:
-        height, width = _decode(path, Path(path).read_bytes()).shape[:2]
-        return width, height, tag
-    return (height, width, tag) if tag > 4 else (width, height, tag)
+def _turned(pixels: Array, orientation: int) -> Array:
+    """Upright, given an orientation as EXIF numbers them."""
+    if orientation >= 5:
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels

@@ -1,4 +1,4 @@
-"""Less time in the image decoder."""
+"""A pipeline's first step: the same pixels as the rest of ppal sees, with less time in the decoder."""
 
 from collections.abc import Callable
 from copy import copy
@@ -10,8 +10,30 @@ from mmcv.transforms import LoadImageFromFile, RandomResize
 from mmdet.datasets.transforms import LoadAnnotations, Resize
 from torch.utils.data import get_worker_info
 
+from ppal.datasets.images import JPEG_SUFFIXES, decode, is_ordinary
+
 CACHE_BYTES = 256 * 2**20
 MARGIN = 1.5  # a reduced image is still this much larger than the network's input
+
+
+class Load:
+    """Stands in for `LoadImageFromFile`, and leaves it the ordinary files. The others go through `decode`.
+
+    A config that asks for `color_type="unchanged"` gets a deep image's own values, as it does in MMDetection.
+    """
+
+    def __init__(self, stock: LoadImageFromFile) -> None:
+        self.stock = stock
+
+    def __call__(self, results: dict[str, Any]) -> dict[str, Any] | None:
+        if self.stock.color_type == "unchanged" or is_ordinary(results["img_path"]):
+            return self.stock(results)
+        pixels = decode(results["img_path"])
+        if str(self.stock.color_type).startswith("grayscale"):
+            pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
+        if self.stock.to_float32:
+            pixels = pixels.astype(np.float32)
+        return results | {"img": pixels, "img_shape": pixels.shape[:2], "ori_shape": pixels.shape[:2]}
 
 
 class Remembered:
@@ -39,16 +61,17 @@ class Reduced:
 
     def __init__(self, load: LoadImageFromFile, scale: tuple[float, float]) -> None:
         self._short, self._long = sorted(scale)
-        self._loaders = {1: load}
+        self._loaders: dict[int, Any] = {1: Load(load)}
         for factor in (2, 4, 8):
             self._loaders[factor] = copy(load)
             self._loaders[factor].color_type = getattr(cv2, f"IMREAD_REDUCED_COLOR_{factor}")
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any] | None:
         short, long = sorted((results["width"], results["height"]))
-        shrinking = max(short / self._short, long / self._long) / MARGIN
-        is_jpeg = results["img_path"].lower().endswith((".jpg", ".jpeg"))
-        factor = max(factor for factor in self._loaders if factor == 1 or (is_jpeg and factor <= shrinking))
+        shrinking = min(short, max(short / self._short, long / self._long) / MARGIN)
+        path, factor = results["img_path"], 1
+        if shrinking >= 2 and path.lower().endswith(JPEG_SUFFIXES) and is_ordinary(path):
+            factor = max(factor for factor in self._loaders if factor <= shrinking)
         loaded = self._loaders[factor](results)
         return loaded and loaded | {"reduction": factor}
 
@@ -76,9 +99,11 @@ def _largest_scale(step: Any) -> tuple[float, float] | None:
 
 
 def quicken(steps: list[Any], reduce: bool, remember: bool) -> None:
-    """Change a built pipeline in place, if it starts by loading a file in the stock way."""
-    if not steps or type(load := steps[0]) is not LoadImageFromFile:
+    """Change a built pipeline in place, where it loads a file in the stock way."""
+    steps[:] = [Load(step) if type(step) is LoadImageFromFile else step for step in steps]
+    if not steps or not isinstance(steps[0], Load):
         return
+    load = steps[0].stock
     at = 2 if steps[1:] and type(steps[1]) is LoadAnnotations else 1
     scale = _largest_scale(steps[at]) if steps[at:] else None
     if reduce and scale and load.color_type == "color" and load.imdecode_backend == "cv2":
