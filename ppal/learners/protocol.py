@@ -49,6 +49,7 @@ class LearnerSettings(Section):
 
     seed: NonNegativeInt = 0
     flip: bool = True
+    ignore_crowds: bool | None = None  # None: yes, except in a published protocol, whose authors did not
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     min_epoch_steps: PositiveInt = 1
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 60

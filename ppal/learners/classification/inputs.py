@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, from_numpy
 from torchvision import transforms
 
 from ppal.datasets import Dataset, Images
@@ -40,12 +40,15 @@ class TrainingSet:
     def __init__(self, source: Source, plain: Source, labelled: Dataset, unlabelled: Images | None) -> None:
         self._source, self._plain, self._images, self._unlabelled = source, plain, labelled.images, unlabelled
         self.labels, self.metainfo = labelled.labels, {"classes": labelled.classes}
+        self._unchecked = labelled.unchecked
 
     def __len__(self) -> int:
         return len(self._images)
 
     def __getitem__(self, row: int) -> dict[str, Any]:
         item = {"inputs": self._source(self._images, row), "labels": int(self.labels[row]), "rows": row}
+        if self._unchecked is not None:
+            item["unchecked"] = from_numpy(self._unchecked[row])
         if self._unlabelled:
             try:
                 item["unlabelled"] = self._source(self._unlabelled, np.random.randint(len(self._unlabelled)))

@@ -107,7 +107,7 @@ class ClassificationLearner(EngineLearner):
             channels_last(backbone)
         return backbone
 
-    def _build(self, pretrained: bool = True) -> Classifier:
+    def _build(self, pretrained: bool = True, labelled: Dataset | None = None) -> Classifier:
         backbone = None if self._section.frozen else self._backbone()
         parts = self._section, backbone, self._input_shape, len(self._classes), self._settings.addons
         return Classifier(*parts, pretrained).to(self._ranks.device)

@@ -9,7 +9,7 @@ import timm
 import torch
 from mmengine.model import BaseModel
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, one_hot
 
 from ppal.errors import PpalError
 from ppal.learners import addons
@@ -114,11 +114,16 @@ class Classifier(BaseModel):
         if self._pretrained and self.network.backbone:
             self.network.backbone.load_pretrained()
 
-    def forward(self, inputs: Any, labels: Any, rows: Any, mode: str, unlabelled: Any = None) -> dict[str, Tensor]:
-        """One training step's losses."""
+    def forward(
+        self, inputs: Any, labels: Any, rows: Any, mode: str, unlabelled: Any = None, unchecked: Any = None
+    ) -> dict[str, Tensor]:
+        """One training step's losses. An image's label must beat its `unchecked` classes, but does not lower them."""
         batch: Pass = self.network(torch.stack(inputs))
         targets, rows = torch.tensor([labels, rows], device=batch.logits.device)
-        losses = cross_entropy(batch.logits / self.addons.temperature, targets, reduction="none")
+        logits = batch.logits
+        if unchecked:
+            logits = logits.where(~torch.stack(unchecked) | one_hot(targets, logits.shape[1]).bool(), logits.detach())
+        losses = cross_entropy(logits / self.addons.temperature, targets, reduction="none")
         self.last_step = targets, losses.detach().neg().exp()
         labelled = replace(batch, losses=losses.detach(), labels=targets, rows=rows)
         others = self.addons.unlabelled_pass(self.network, unlabelled)

@@ -24,7 +24,8 @@ from ppal.learners.detection.addons import attach_addons
 from ppal.learners.detection.data import UnlabelledImages, training_set
 from ppal.learners.detection.difficulty import matched_difficulty
 from ppal.learners.detection.hooks import ClassDifficultyHook, LevelCountsHook
-from ppal.learners.detection.recipes import without_flips
+from ppal.learners.detection.ignoring import IgnoredRegions
+from ppal.learners.detection.recipes import is_published_protocol, without_flips
 from ppal.learners.detection.reduced import reduce_precision
 from ppal.learners.detection.shortlist import can_shortlist, shortlist
 from ppal.learners.detection.tables import batch_table, tapped_columns
@@ -59,6 +60,8 @@ class DetectionLearner(EngineLearner):
         self._own_batches = ranks.device != "cpu" and self.batch_size == 1 and not self._exact
         if self._own_batches:
             self._loading_threads = min(GPU_BATCH, os.cpu_count() or 1)
+        chosen = settings.ignore_crowds
+        self._ignores_crowds = not is_published_protocol(config) if chosen is None else chosen
         register_all_modules()
         with explained("the config does not give a working detector"):
             widths = self._prepare_for_prediction(sample.images)
@@ -75,13 +78,14 @@ class DetectionLearner(EngineLearner):
         return f"{name} {self._hardware()}; box tap: {self._tap.description}; class difficulty from {difficulty}"
 
     def evaluate(self, predictions: Predictions, truth: Dataset) -> Evaluation:
-        return (metrics.coco_ap if self._settings.metric == "coco" else metrics.voc07_ap)(predictions, truth)
+        score = metrics.coco_ap if self._settings.metric == "coco" else metrics.voc07_ap
+        return score(*metrics.only_checked(predictions, truth))
 
     def measure_difficulty(self, predictions: Predictions, truth: Dataset) -> Floats:
-        return matched_difficulty(predictions, truth)
+        return matched_difficulty(*metrics.only_checked(predictions, truth))
 
     def _training_set(self, labelled: Dataset, unlabelled: Images) -> tuple[Any, Ints]:
-        return training_set(self._config, labelled, reduce=not self._exact)
+        return training_set(self._config, labelled, reduce=not self._exact, crowds=self._ignores_crowds)
 
     def _hooks(self) -> list[Hook]:
         configured = any(type_name(hook) == "ClassDifficultyHook" for hook in self._config.get("custom_hooks") or [])
@@ -122,8 +126,11 @@ class DetectionLearner(EngineLearner):
             model.test_step(batch)
             return [level.shape[1] for level in self._tap.pyramid_maps]
 
-    def _build(self, pretrained: bool = True) -> Any:
+    def _build(self, pretrained: bool = True, labelled: Dataset | None = None) -> Any:
         model = self._build_detector(for_training=True)
+        if labelled and (labelled.unchecked_classes().any() or (self._ignores_crowds and labelled.ignored.any())):
+            taught = np.isin(np.arange(len(self._classes)), labelled.labels[~labelled.ignored])
+            IgnoredRegions(taught.tolist(), self._ignores_crowds).attach(model)
         model.backbone.is_init = not pretrained  # `init_weights` passes over a module that is marked as done
         attach_addons(model, addons.create(self._settings.addons, self._host))
         on_gpu = self._ranks.device != "cpu"

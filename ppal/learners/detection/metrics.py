@@ -1,5 +1,6 @@
 """Average precision, by faster-coco-eval, which equals pycocotools, and by mmdet's VOC evaluation."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,14 @@ from ppal.predictions import Predictions
 
 COCO_METRICS = ("AP", "AP50", "AP75", "APs", "APm", "APl")
 VOC_METRICS = ("AP50",)
+
+
+def only_checked(predictions: Predictions, truth: Dataset) -> tuple[Predictions, Dataset]:
+    """Both without a class on the images that nobody checked for it, where a detection is neither right nor wrong."""
+    if truth.unchecked is None:
+        return predictions, truth
+    found = predictions.where(~truth.unchecked[owners(predictions.counts), predictions.labels])
+    return found, replace(truth, ignored=truth.ignored | truth.unchecked[owners(truth.counts), truth.labels])
 
 
 def coco_ap(predictions: Predictions, truth: Dataset) -> Evaluation:

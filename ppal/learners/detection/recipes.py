@@ -69,6 +69,11 @@ def _drop_masks(config: Config) -> None:
         node.update({key: False for key in ("with_mask", "with_seg") if node.get(key)})
 
 
+def is_published_protocol(config: Config) -> bool:
+    """Whether the config is one of `configs/coco` or `configs/voc`, or descends from one."""
+    return str(config.get("recipe")).startswith(("coco/", "voc/"))
+
+
 def without_flips(config: Config) -> Config:
     """A copy that mirrors no image, in any pipeline: hooks may hold pipelines of their own."""
     config = deepcopy(config)

@@ -58,8 +58,8 @@ class EngineLearner(ABC):
     def describe(self) -> str: ...
 
     @abstractmethod
-    def _build(self, pretrained: bool = True) -> Any:
-        """A new model on the device. Its `init_weights` fetches pretrained weights, unless told not to."""
+    def _build(self, pretrained: bool = True, labelled: Dataset | None = None) -> Any:
+        """A new model on the device, for `labelled`. Its `init_weights` fetches pretrained weights, if `pretrained`."""
 
     @abstractmethod
     def _training_set(self, labelled: Dataset, unlabelled: Images) -> tuple[Any, Ints]:
@@ -114,7 +114,7 @@ class EngineLearner(ABC):
     def fit(self, training: Training) -> None:
         set_random_seed(training.seed)
         runner.train(
-            self._build(pretrained=not (training.start or self._config.get("load_from"))),
+            self._build(not (training.start or self._config.get("load_from")), training.labelled),
             *self._training_set(training.labelled, training.unlabelled),
             description=self.describe(),
             config=self._config,

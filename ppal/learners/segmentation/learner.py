@@ -61,7 +61,7 @@ class SegmentationLearner(EngineLearner):
             self._earlier.load_state_dict(read_checkpoint(file)["state_dict"])
         return super().predict(chunks, requests)
 
-    def _build(self, pretrained: bool = True) -> Segmenter:
+    def _build(self, pretrained: bool = True, labelled: Dataset | None = None) -> Segmenter:
         model = Segmenter(self._section, len(self._classes), self._settings.addons, self._bfloat16, pretrained)
         if self._bfloat16:
             channels_last(model)
