@@ -10,7 +10,7 @@ from mmengine.config import Config
 
 from ppal.files import atomic, write_bytes
 from ppal.learners.engine.checkpoints import read_checkpoint
-from ppal.learners.engine.configs import custom_imports, nodes, type_name
+from ppal.learners.engine.configs import config_text, custom_imports, nodes, type_name
 from ppal.learners.protocol import MODEL_FILE
 from ppal.progress import Progress
 
@@ -36,7 +36,7 @@ def export_detector(config: Config, model: Path, classes: tuple[str, ...], out: 
         config.custom_imports = {"imports": modules}
     config.custom_hooks = [hook for hook in config.get("custom_hooks") or [] if type_name(hook) not in _OWN_HOOKS]
     _point_at_export(config, classes, "val" if (out / "val").is_dir() else "train")
-    write_bytes(out / "config.py", config.pretty_text.encode())
+    write_bytes(out / "config.py", config_text(config).encode())
     plain = {key: value.contiguous() for key, value in weights.items()}
     with atomic(out / MODEL_FILE) as scratch:  # only tensors and plain values, which `torch.load` takes by default
         torch.save({"meta": {"dataset_meta": {"classes": classes}}, "state_dict": plain}, scratch)

@@ -1,11 +1,15 @@
-"""Reading MMEngine configs, and walking them."""
+"""Reading and writing MMEngine configs, and walking them."""
 
+import math
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
-from pathlib import Path
+from keyword import iskeyword
+from pathlib import Path, PurePath
 from typing import Any
 
+import numpy as np
 from mmengine.config import Config, DictAction
 
 from ppal.errors import PpalError, explained
@@ -13,6 +17,8 @@ from ppal.errors import PpalError, explained
 _PACKAGE = Path(__file__).parents[2]
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 """`configs/`: inside the package when installed, and beside it in a checkout."""
+
+_LINE_LENGTH = 100
 
 
 def locate(name: str) -> Path:
@@ -44,6 +50,60 @@ def read_config(name: str) -> Config:
     sys.path += [folder for folder in (str(path.resolve().parent), str(Path.cwd())) if folder not in sys.path]
     with explained(f"cannot read the config {name}"):
         return Config.fromfile(path, import_custom_modules=False)
+
+
+def config_text(config: Config) -> str:
+    r"""A config file that stock MMEngine reads back equal, whatever its strings hold.
+
+    MMEngine's own `pretty_text` leaves `{{ ... }}` for the reader to fill in, and does not escape the keys of dicts.
+    Here the second of two braces is written as `\x7b`. Keys are sorted. Paths and classes become strings.
+
+    >>> print(config_text(Config({"al": {"budget": 20, "classes": ["{{ fileBasename }}"]}})), end="")
+    al = dict(budget=20, classes=['{\x7b fileBasename }}'])
+    """
+    lines = []
+    for key, value in sorted(config.to_dict().items()):
+        target = key if _is_name(key) else f"globals()[{_literal(key)}]"
+        lines.append(_source(f"{target} = ", value, "") + "\n")
+    return "".join(lines)
+
+
+def _source(start: str, value: Any, indent: str) -> str:
+    """`start` and then `value` as Python: on one line if it fits, or else with a line for each item."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        keys = sorted(value, key=str)
+        named = all(map(_is_name, keys))
+        opening, closing = ("dict(", ")") if named else ("{", "}")
+        items = [(f"{key}=" if named else f"{_literal(key)}: ", value[key]) for key in keys]
+    elif isinstance(value, list | tuple):
+        opening, closing = "[]" if isinstance(value, list) else "()"
+        items = [("", item) for item in value]
+    else:
+        return start + _literal(value)
+    inner = indent + "    "
+    parts = [_source(key, item, inner) for key, item in items]
+    comma = "," if isinstance(value, tuple) and len(value) == 1 else ""
+    line = start + opening + ", ".join(parts) + comma + closing
+    if len(indent + line) < _LINE_LENGTH and "\n" not in line:
+        return line
+    return start + opening + "".join(f"\n{inner}{part}," for part in parts) + f"\n{indent}{closing}"
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"float('{value}')"
+    if isinstance(value, str | PurePath):
+        value = str(value)  # a subclass, such as a StrEnum, has a repr of its own
+    elif isinstance(value, type):
+        value = f"{value.__module__}.{value.__qualname__}"  # MMEngine's registries import such a name
+    return re.sub(r"(?<=\{)\{", r"\\x7b", repr(value))
+
+
+def _is_name(key: Any) -> bool:
+    """Whether `key` can stand before `=`. Python would change some letters outside ASCII there."""
+    return isinstance(key, str) and key.isascii() and key.isidentifier() and not iskeyword(key) and key != "__debug__"
 
 
 def custom_imports(*configs: Config) -> dict[str, list[str]]:
