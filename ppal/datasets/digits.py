@@ -5,6 +5,7 @@ The digits are the UCI set of E. Alpaydin and C. Kaynak. Training and evaluation
 
 import io
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,8 @@ from PIL import Image
 lazy from sklearn.datasets import load_digits
 
 from ppal.arrays import Array
-from ppal.files import write_bytes
+from ppal.errors import PpalError, explained
+from ppal.files import SCRATCH_PREFIX, write_bytes
 
 WIDTH, HEIGHT = 128, 96
 _CELL = 32
@@ -24,6 +26,7 @@ def write_digit_scenes(folder: Path, train: int = 800, val: int = 160, seed: int
     digits = load_digits()
     rng = np.random.default_rng(seed)
     held_out = np.arange(len(digits.target)) % 4 == 0
+    files = {}
     for split, count, usable, shares in (("train", train, ~held_out, _SHARES), ("val", val, held_out, None)):
         glyphs = [digits.images[usable & (digits.target == digit)] / 16 for digit in range(10)]
         images = []
@@ -32,14 +35,15 @@ def write_digit_scenes(folder: Path, train: int = 800, val: int = 160, seed: int
             labels = rng.choice(10, rng.integers(1, 6), p=shares).tolist()
             scene, boxes = _scene([rng.choice(glyphs[label]) for label in labels], rng)
             name = f"{split}-{image_id:04d}.png"
-            _save(scene, folder / split / name)
+            files[f"{split}/{name}"] = _png(scene)
             images.append({"id": image_id, "file_name": name, "width": WIDTH, "height": HEIGHT})
             for label, box in zip(labels, boxes, strict=True):
                 ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": label}
                 annotations.append(ids | {"bbox": box, "area": box[2] * box[3], "iscrowd": 0})
         categories = [{"id": digit, "name": str(digit)} for digit in range(10)]
         content = {"images": images, "annotations": annotations, "categories": categories}
-        write_bytes(folder / f"annotations/instances_{split}.json", json.dumps(content).encode())
+        files[f"annotations/instances_{split}.json"] = json.dumps(content).encode()
+    _write_set(files, folder)
 
 
 def write_digit_folders(folder: Path, train: int = 600, seed: int = 0) -> None:
@@ -48,20 +52,36 @@ def write_digit_folders(folder: Path, train: int = 600, seed: int = 0) -> None:
     held_out = np.arange(len(digits.target)) % 4 == 0
     chances = _SHARES[digits.target] * ~held_out
     pool = np.random.default_rng(seed).choice(len(chances), train, replace=False, p=chances / chances.sum())
+    files = {}
     for split, rows in (("train", pool), ("val", np.flatnonzero(held_out))):
         for row in rows:
             glyph = Image.fromarray((digits.images[row] / 16 * 255).astype(np.uint8))
-            _save(
-                glyph.resize((_CELL, _CELL), Image.Resampling.BICUBIC),
-                folder / f"{split}/{digits.target[row]}/{row:04d}.png",
-            )
+            glyph = glyph.resize((_CELL, _CELL), Image.Resampling.BICUBIC)
+            files[f"{split}/{digits.target[row]}/{row:04d}.png"] = _png(glyph)
+    _write_set(files, folder)
 
 
-def _save(image: Image.Image, path: Path) -> None:
+def _png(image: Image.Image) -> bytes:
     encoded = io.BytesIO()
     image.save(encoded, "png", compress_level=1)
-    if not path.is_file() or path.read_bytes() != encoded.getvalue():
-        write_bytes(path, encoded.getvalue())
+    return encoded.getvalue()
+
+
+def _write_set(files: dict[str, bytes], folder: Path) -> None:
+    """A new folder appears whole. One that exists is mended, unless it holds another data set."""
+    with explained(f"cannot write the digits to {folder}"):
+        present = (path for part in ("train", "val", "annotations") for path in (folder / part).rglob("[!.]*"))
+        for path in present:
+            if path.is_file() and path.relative_to(folder).as_posix() not in files:
+                raise PpalError(f"{folder} holds another data set, with {path.name}; choose another folder")
+        place = folder if folder.exists() else folder.with_name(f"{SCRATCH_PREFIX}{folder.name}")
+        if place != folder:
+            shutil.rmtree(place, ignore_errors=True)  # what a kill left
+        for name, content in files.items():
+            if not (place / name).is_file() or (place / name).read_bytes() != content:
+                write_bytes(place / name, content)
+        if place != folder:
+            place.rename(folder)
 
 
 def _scene(glyphs: list[Array], rng: np.random.Generator) -> tuple[Image.Image, list[list[int]]]:

@@ -17,6 +17,8 @@ def write_sheets(batch: Batch, files: list[Path], folder: Path) -> None:
     # Matplotlib's font has far more scripts than Pillow's own.
     package = Path(str(getattr(find_spec("matplotlib"), "origin", ""))).parent
     font = ImageFont.truetype(package / "mpl-data/fonts/ttf/DejaVuSans.ttf", 11, layout_engine=ImageFont.Layout.BASIC)
+    for earlier in folder.glob("contact-sheet-[0-9]*.jpg"):  # a larger batch may have been written here
+        earlier.unlink()
     across, down = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
     for page, first in enumerate(range(0, len(files), _COLUMNS * _ROWS), 1):
         rows = range(first, min(len(files), first + _COLUMNS * _ROWS))

@@ -14,10 +14,9 @@ from ppal.datasets import Dataset
 from ppal.files import write_bytes
 from ppal.report import figures, grids, spreadsheets, tables
 from ppal.report.grids import Grid
+from ppal.report.replacing import PAGE_FILE, replacing
 from ppal.report.thumbnails import MAX_CARDS, galleries
 from ppal.results import Rounds, cost_names, metric_names
-
-PAGE_FILE = "index.html"
 
 _MAX_CLASS_ROWS = 400  # in the grids of one kind, over a whole page
 _CURVES = {"learning-curve": "score", "difference": "difference"}
@@ -40,9 +39,11 @@ def write_run(title: str, kind: str, outcome: Outcome, out: Path) -> Path:
     if (seconds := grids.seconds_grid(rounds)).rows:
         drawn["time"] = figures.time_bars(seconds)
     heat_maps = {name: figures.heat_map(grid) for name, grid in grids.class_grids(rounds).items()}
-    files = spreadsheets.write_run(outcome.results, out) + _save(drawn | heat_maps, out)
     parts = {"facts": _run_facts(outcome.results), "run": _details(outcome, 1)}
-    return _render("run.html", out, drawn, title=title, kind=kind, files=files, **parts)
+    with replacing(out) as scratch:
+        files = spreadsheets.write_run(outcome.results, scratch) + _save(drawn | heat_maps, scratch)
+        _render("run.html", scratch, drawn, title=title, kind=kind, files=files, **parts)
+    return out / PAGE_FILE
 
 
 def write_comparison(
@@ -61,19 +62,21 @@ def write_comparison(
         heat_maps["per-class"] = figures.heat_map(classes)
     seeds = {seed for one in summary["strategies"].values() for seed in one["seeds"]}
     facts = {"strategies": len(order), "seeds": len(seeds), "finished runs": len(runs), "metric": summary["metric"]}
-    return _render(
-        "comparison.html",
-        out,
-        drawn,
-        title=title,
-        kind="Comparison",
-        files=spreadsheets.write_comparison(summary, runs, out) + _save(drawn | heat_maps, out),
-        facts=facts if order else {},
-        summary=summary,
-        order=order,
-        classes=classes.worst(_MAX_CLASS_ROWS // 4),
-        examples={key: _details(outcome, len(order) or 1) for key, outcome in examples},
-    )
+    with replacing(out) as scratch:
+        _render(
+            "comparison.html",
+            scratch,
+            drawn,
+            title=title,
+            kind="Comparison",
+            files=spreadsheets.write_comparison(summary, runs, scratch) + _save(drawn | heat_maps, scratch),
+            facts=facts if order else {},
+            summary=summary,
+            order=order,
+            classes=classes.worst(_MAX_CLASS_ROWS // 4),
+            examples={key: _details(outcome, len(order) or 1) for key, outcome in examples},
+        )
+    return out / PAGE_FILE
 
 
 def _run_facts(results: Mapping[str, Any]) -> dict[str, str]:
@@ -113,7 +116,7 @@ def _cell_style(value: float, grid: Grid) -> str:
     return f"background:{to_hex(figures.heat_colours(grid)(0.6 * value))}" if np.isfinite(value) else ""
 
 
-def _render(template: str, out: Path, drawn: Mapping[str, Figure], **values: Any) -> Path:
+def _render(template: str, out: Path, drawn: Mapping[str, Figure], **values: Any) -> None:
     loader = PackageLoader("ppal.report")
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {"base64": lambda content: b64encode(content).decode(), "cell_style": _cell_style}
@@ -121,4 +124,3 @@ def _render(template: str, out: Path, drawn: Mapping[str, Figure], **values: Any
     pictures = {name: (figures.as_svg(figure), figure.get_figwidth()) for name, figure in drawn.items()}
     html = jinja.get_template(template).render(figures=pictures, **values)
     write_bytes(out / PAGE_FILE, html.encode(errors="backslashreplace"))
-    return out / PAGE_FILE

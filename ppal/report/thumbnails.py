@@ -72,7 +72,8 @@ def _fill(card: Card, one: Dataset) -> None:
     with suppress(PpalError), explained("no thumbnail"):  # the page says how many are missing
         image = Image.fromarray(one.images.rgb(0))
         card.size = list(image.size)
-        image.thumbnail((_SIDE, _SIDE))
+        scale = min(1, _SIDE / max(image.size))  # `thumbnail` would leave a thin image no pixels
+        image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))), reducing_gap=2)
         image.save(buffer := io.BytesIO(), "JPEG", quality=75)
         card.jpeg = buffer.getvalue()
     if one.task == "detection":

@@ -1,6 +1,6 @@
 """Repairs to mmengine 0.10.7, mmcv-lite 2.1.0 and mmdet 3.3.0, applied on import. Each names the fault that it mends.
 
-Importing this package repairs MMEngine, which every learner needs. `detectors` adds the repairs to mmcv and mmdet. A
+Importing this package repairs MMEngine and torch, which every learner needs. `detectors` adds mmcv and mmdet. A
 child process that unpickles anything of a learner's imports that learner's package, and so has the repairs too.
 """
 
@@ -14,4 +14,4 @@ except ImportError as error:
         "or run: pip install --force-reinstall --no-deps opencv-python-headless"
     ) from error
 
-from ppal.learners.repairs import packages, pickles  # noqa: F401
+from ppal.learners.repairs import convolutions, packages, pickles  # noqa: F401
