@@ -17,6 +17,7 @@ _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _OPENCV_FORMATS = frozenset({"PNG", "WEBP", "BMP", "GIF", "PPM", "JPEG2000"})
 _UNSIGNED, _SIGNED, _FLOAT = 1, 2, 3  # TIFF's sample formats
 _TIFF_BITS = {_UNSIGNED: (1, 2, 4, 8, 10, 12, 14, 16, 32, 64), _SIGNED: (8, 16, 32, 64), _FLOAT: (32, 64)}
+_COMMON_COMPRESSIONS = (1, 2, 3, 4, 5, 7, 8, 32773, 32946)  # none, fax, LZW, JPEG, Deflate and PackBits
 _GDAL_NODATA = 42113
 
 
@@ -139,11 +140,14 @@ def _tiff(file: BinaryIO, length: int) -> Stored:
     with suppress(KeyError, ValueError):
         no_data = float(tags[_GDAL_NODATA])
     size = _upright(tags[tiff.IMAGEWIDTH], tags[tiff.IMAGELENGTH], tags.get(ExifTags.Base.Orientation, 1))
+    compression, doubt = tags.get(tiff.COMPRESSION, 1), ""
+    if compression not in _COMMON_COMPRESSIONS:
+        doubt = _unsupported(f"a TIFF with the compression {tiff.COMPRESSION_INFO.get(compression, compression)}")
     if colours not in (INVERTED_GREY, GREY, RGB):
-        doubt = _unsupported(f"a TIFF of {bits} bits that is neither grey nor RGB") if bits > 8 else ""
+        doubt = _unsupported(f"a TIFF of {bits} bits that is neither grey nor RGB") if bits > 8 else doubt
         return Stored("TIFF", *size, bits, doubt=doubt, coded=True)
     stored = Stored("TIFF", *size, bits, signed=kind != _UNSIGNED, inverted=colours == INVERTED_GREY, no_data=no_data)
-    return stored._replace(misread=stored.deep and (planar or (bands >= 3 and colours != RGB)))
+    return stored._replace(doubt=doubt, misread=stored.deep and (planar or (bands >= 3 and colours != RGB)))
 
 
 def _heif(file: BinaryIO, length: int) -> Stored:

@@ -158,8 +158,9 @@ def test_a_tiffs_tags_are_heeded(tmp_path):
         (tiff(RAMP.astype("f2")), "16-bit floats"),
         (tiff(np.ones((8, 8, 6))), "6 bands"),
         (tiff(np.ones((8, 8, 4), "u2"), t262=5), "neither grey nor RGB"),
+        (tiff(RAMP.astype("f4"), t259=34887), "compression 34887"),
     ],
-    ids=["half floats", "bands", "CMYK"],
+    ids=["half floats", "bands", "CMYK", "LERC"],
 )
 def test_a_sound_tiff_that_cannot_be_read_is_not_called_damaged(tmp_path, content, cause):
     with pytest.raises(images.BadImage, match=cause) as caught:
