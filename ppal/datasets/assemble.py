@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ppal.arrays import Bools, Floats, Ints, owners
+from ppal.datasets.box_checks import SLACK, check_frames, repeats
 from ppal.datasets.dataset import IGNORED, Dataset, Images, sort_key
 from ppal.datasets.identity import identify, user_memo
 from ppal.datasets.images import BadImage, as_on_disk
@@ -16,8 +17,6 @@ from ppal.datasets.masks import check_masks, mask_classes
 from ppal.datasets.records import Boxes, Part, Problem, Record
 from ppal.errors import some
 from ppal.progress import Progress
-
-_SLACK = 1.5  # pixels past the frame that rounding and one-based corners explain
 
 
 def assemble(part: Part, ignore: int | None = None, progress: Progress | None = None) -> tuple[Dataset, list[Problem]]:
@@ -29,6 +28,11 @@ def assemble(part: Part, ignore: int | None = None, progress: Progress | None = 
         _spell_as_on_disk(record, problems)
     paths = [record.path for record in part.records]
     files = identify(paths, user_memo("files", paths), progress or Progress())
+    boxes = part.boxes or _columns(part)
+    problems += check_frames(part, boxes, files.sizes)
+    if deep := np.count_nonzero(files.bits > 8):
+        message = f"{deep:,} images have more than 8 bits a value; the contrast of each is stretched to fill 8 bits"
+        problems.append(Problem(str(part.source), "", message))
     found = zip(part.records, files.sizes.tolist(), files.digests.tolist(), strict=True)
     headers = [_header(*one, files.faults.get(row), problems) for row, one in enumerate(found)]
     keys = [sort_key(record.name) for record in part.records]
@@ -39,7 +43,6 @@ def assemble(part: Part, ignore: int | None = None, progress: Progress | None = 
     table = np.array([headers[row] for row in order], np.int64).reshape(-1, 3)
     images = Images([r.name for r in records], [r.path for r in records], table[:, :2], table[:, 2])
 
-    boxes = part.boxes or _columns(part)
     rows = np.full(len(headers), -1)
     rows[order] = np.arange(len(order))
     image_of = rows[boxes.images]
@@ -50,6 +53,14 @@ def assemble(part: Part, ignore: int | None = None, progress: Progress | None = 
     written[relative] *= np.tile(sizes[relative], 2)
     corners, kept, faults = mend(written, sizes)
     problems += [Problem(records[image_of[i]].source, boxes.place(at[i]), message) for i, message in faults]
+    repeated = kept & repeats(
+        np.column_stack([image_of, boxes.labels[at], corners, boxes.ignored[at], boxes.areas[at]])
+    )
+    if repeated.any():
+        names = some(dict.fromkeys(records[row].name for row in image_of[repeated].tolist()))
+        message = f"{np.count_nonzero(repeated):,} boxes are exact repeats of others, in {names}; left out"
+        problems.append(Problem(str(part.source), "", message))
+    kept &= ~repeated
     corners, at = corners[kept], at[kept]
     box_areas = (corners[:, 2] - corners[:, 0]) * (corners[:, 3] - corners[:, 1])
     areas = np.where(boxes.areas[at] > 0, boxes.areas[at], box_areas)
@@ -62,6 +73,9 @@ def assemble(part: Part, ignore: int | None = None, progress: Progress | None = 
         message = f"{some(alike)} differ only in case or the like; kept as separate classes"
         problems.append(Problem(str(part.source), "", message))
     dataset = Dataset(images, classes, counts, numbers[boxes.labels[at]], corners, boxes.ignored[at], areas, part.task)
+    if unlearned := sorted(set(np.unique(dataset.labels)) - set(np.unique(dataset.labels[~dataset.ignored]))):
+        message = f"every box of {some(classes[label] for label in unlearned)} is marked crowd or difficult"
+        problems.append(Problem(str(part.source), "", f"{message}, so none is learned from or scored"))
     if part.task == "segmentation":
         values = np.full(256, IGNORED, np.uint8)
         values[sorted(named)] = numbers
@@ -78,7 +92,7 @@ def mend(written: Floats, sizes: Ints) -> tuple[Floats, Bools, list[tuple[int, s
     faults = (
         (~kept, "the box has no area inside the image; left out"),
         (kept & (written != upright).any(1), "the box's corners are swapped; put right"),
-        (kept & (np.abs(corners - upright) > _SLACK).any(1), "the box runs off the image; clipped"),
+        (kept & (np.abs(corners - upright) > SLACK).any(1), "the box runs off the image; clipped"),
     )
     return corners, kept, [(row, message) for faulty, message in faults for row in np.flatnonzero(faulty).tolist()]
 

@@ -1,19 +1,45 @@
-"""Classification data in image files: class folders, a CSV of paths and labels, and Tiny-ImageNet's validation list."""
+"""Classification data in folders: one for each class, and Tiny-ImageNet's layout."""
 
-import csv
-import os
 from pathlib import Path
 
-from ppal.datasets.folders import files_in
+from ppal.datasets.folders import files_in, folders_in, walk
 from ppal.datasets.images import SUFFIXES
-from ppal.datasets.records import Box, Part, Problem, Record, read_lines, read_text, split_of
+from ppal.datasets.records import Box, Part, Record, read_lines
+from ppal.datasets.split_names import split_of
 from ppal.errors import PpalError
 
-_COLUMNS = {
-    "path": ("path", "file", "filename", "filepath", "image", "imagepath", "imagename"),
-    "label": ("label", "class", "classname", "category", "target"),
-    "split": ("split", "subset", "set"),
-}
+
+def read_class_folders(root: Path) -> list[Part]:
+    """A folder for each class, at the top or within a folder for each split. No parts for any other layout."""
+    splits = {folder: found for folder in folders_in(root) if split_of(folder.name) and (found := _classes(folder))}
+    places = splits or {root: _classes(root)}
+    names = {folder.name for folders in places.values() for folder in folders}
+    if len(names) < 2 or all(map(split_of, names)):
+        return []
+    return [_read(place, split_of(place.name) if splits else "", folders) for place, folders in places.items()]
+
+
+def read_tiny_imagenet(root: Path) -> list[Part]:
+    """In `val_annotations.txt`, a file name and its class start each line. No parts for any other layout."""
+    listing = root / "val/val_annotations.txt"
+    if not listing.is_file():
+        return []
+    train = _read(root / "train", "train", folders_in(root / "train"))
+    train.files = [str(listing), *map(str, root.glob("train/*/*_boxes.txt"))]
+    if folders := [folder for folder in folders_in(root / "val") if folder.name != "images"]:  # users often sort it
+        return [train, _read(root / "val", "val", folders)]
+    rows = []
+    for number, line in read_lines(listing):
+        if len(words := line.split()) < 2:
+            raise PpalError(f"{listing}: line {number}: expected a file name and a class")
+        rows.append((words[0], listing.parent / "images" / words[0], words[1], f"line {number}"))
+    return [train, _part("val", listing, rows)]
+
+
+def _classes(folder: Path) -> list[Path]:
+    inner = [path for path in folders_in(folder) if next(walk(str(path), SUFFIXES, True, {}), None)]
+    other_layout = any(path.name.lower() in ("images", "jpegimages") for path in inner)  # such as images and masks
+    return [] if other_layout else inner
 
 
 def _part(split: str, source: Path, rows: list[tuple[str, Path, str, str]]) -> Part:
@@ -25,67 +51,7 @@ def _part(split: str, source: Path, rows: list[tuple[str, Path, str, str]]) -> P
     return Part(split, source, sorted({row[2] for row in rows}), records, task="classification")
 
 
-def read_class_folders(root: Path, split: str, folders: list[Path]) -> Part:
+def _read(root: Path, split: str, folders: list[Path]) -> Part:
     """Each of `folders` holds one class's images, at any depth."""
     images = ((folder.name, image) for folder in folders for image in files_in(folder, SUFFIXES, deep=True))
     return _part(split, root, [(image.relative_to(root).as_posix(), image, label, "") for label, image in images])
-
-
-def read_tiny_imagenet_val(path: Path) -> Part:
-    """`val_annotations.txt`: a file name and its class start each line."""
-    rows = []
-    for number, line in read_lines(path):
-        if len(words := line.split()) < 2:
-            raise PpalError(f"{path}: line {number}: expected a file name and a class")
-        rows.append((words[0], path.parent / "images" / words[0], words[1], f"line {number}"))
-    return _part("val", path, rows)
-
-
-def read_csv(path: Path, split: str = "train") -> list[Part]:
-    """Rows of a path and a label, and perhaps a split. Paths count from the file's folder."""
-    if not (table := label_table(path)):
-        raise PpalError(f"{path}: found no header with the columns 'path' and 'label'")
-    columns, rows = table
-    splits: dict[str, list[tuple[str, Path, str, str]]] = {}
-    problems = []
-    for number, cells in rows:
-        row = {key: cells[at] if at < len(cells) else "" for key, at in columns.items()}
-        name, place = row["path"].replace("\\", "/"), f"line {number}"
-        where = split_of(row["split"]) if "split" in row else split
-        faults = {
-            "more values than columns; quote a value that holds the separator": row["beyond"],
-            "a line break within a value; is a quote left open?": "\n" in name + row["label"],
-            "no path": not name,
-            "no label": not row["label"],
-            f"the split {row.get('split')!r} is not train, val or test": not where,
-        }
-        if fault := next((message for message, found in faults.items() if found), None):
-            problems.append(Problem(str(path), place, fault, fatal=True))
-        else:
-            image = Path(os.path.normpath(path.parent / name))
-            splits.setdefault(str(where), []).append((name, image, row["label"], place))
-    parts = [_part(name, path, found) for name, found in splits.items()] or [_part(split, path, [])]
-    parts[0].problems = problems
-    return parts
-
-
-def label_table(path: Path) -> tuple[dict[str, int], list[tuple[int, list[str]]]] | None:
-    """Where each column is, and the rows below the header with their line numbers. None for a table of other things."""
-    lines = read_text(path).splitlines(keepends=True)
-    for delimiter in ",;\t|":
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
-        except csv.Error as error:
-            raise PpalError(f"{path}: line {reader.line_num}: {error}") from error
-        for index, (_, cells) in enumerate(rows[:20]):
-            titles = ["".join(filter(str.isalpha, cell.lower())) for cell in cells]
-            found = {key: [titles.index(n) for n in names if n in titles] for key, names in _COLUMNS.items()}
-            if found["path"] and found["label"]:
-                if {"xmin", "bbox", "x"} & set(titles):
-                    raise PpalError(f"{path}: holds boxes; for detection, use COCO, VOC or YOLO files")
-                columns = {key: at[0] for key, at in found.items() if at} | {"beyond": len(cells)}
-                return columns, [row for row in rows[index + 1 :] if row[1] != cells]
-        if rows and len(rows[0][1]) == 2 and rows[0][1][0].lower().endswith(SUFFIXES):
-            return {"path": 0, "label": 1, "beyond": 2}, rows
-    return None

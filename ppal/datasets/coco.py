@@ -14,7 +14,10 @@ from ppal.arrays import Ints, owners
 from ppal.datasets.cvat import IGNORE_ATTRIBUTES
 from ppal.datasets.dataset import Dataset
 from ppal.datasets.documents import objects, parse_json
-from ppal.datasets.frames import locate, turned
+from ppal.datasets.frames import enclosing, turned
+from ppal.datasets.inventory import Inventory
+from ppal.datasets.label_studio_exports import is_from_label_studio, leave_out_empty, turn_as_shown
+from ppal.datasets.pairing import locate
 from ppal.datasets.records import Boxes, Corners, Part, Problem, Record, flag, number, read_bytes, stated_size
 from ppal.errors import PpalError
 from ppal.files import write_bytes
@@ -60,14 +63,23 @@ class Coco:
     boxes: Boxes
     problems: list[Problem]
     info: Any
+    brushed: int = 0  # objects with CVAT's `iscrowd` that are no crowds
 
 
-def read_coco(path: Path, split: str, data: bytes | None = None) -> Part:
-    source = str(path)
-    coco = parse_coco(data or read_bytes(path), source)
-    places = locate(path, path.stem.removeprefix("instances_"), list(coco.index.names.values()))
+def read_coco(inventory: Inventory, path: Path, split: str) -> list[Part]:
+    source, data = str(path), read_bytes(path)
+    coco = parse_coco(data, source, masks_are_crowds=False)
+    places = locate(inventory, path, split, list(coco.index.names.values()), path.stem.removeprefix("instances_"))
     records = [Record(*place, source, (), size) for place, size in zip(places, coco.index.sizes, strict=True)]
-    return Part(split, path, list(coco.index.categories.values()), records, coco.problems, boxes=coco.boxes)
+    part = Part(split, path, list(coco.index.categories.values()), records, coco.problems, boxes=coco.boxes)
+    if coco.brushed:
+        message = f"CVAT set iscrowd on {coco.brushed:,} objects because they are masks; read as ordinary objects"
+        part.problems.append(Problem(source, "", message))
+    if is_from_label_studio(coco.info):
+        if not coco.problems:
+            turn_as_shown(part, data)
+        leave_out_empty(part)
+    return [part]
 
 
 def parse_coco(data: bytes, source: str, masks_are_crowds: bool = True) -> Coco:
@@ -87,6 +99,7 @@ def parse_coco(data: bytes, source: str, masks_are_crowds: bool = True) -> Coco:
     corners = np.fromiter(chain.from_iterable([item.bbox for item in items]), float, 4 * len(items)).reshape(-1, 4)
     corners[:, 2:] += corners[:, :2]
     ignored, areas = np.array([item.iscrowd for item in items], bool), np.array([item.area for item in items], float)
+    crowds = ignored.copy()
     for at, attributes in [(at, item.attributes) for at, item in enumerate(items) if item.attributes]:
         try:
             if degrees := number(attributes.get("rotation") or 0, "rotation"):
@@ -98,7 +111,8 @@ def parse_coco(data: bytes, source: str, masks_are_crowds: bool = True) -> Coco:
     kept = np.delete(np.arange(len(items)), list(faults))
     columns = images[kept], labels[kept], corners[kept], ignored[kept], areas[kept]
     problems = [Problem(source, f"annotations[{at}]", faults[at], fatal=True) for at in sorted(faults)]
-    return Coco(index, Boxes(*columns, place=lambda row: f"annotations[{kept[row]}]"), problems, file.info)
+    boxes = Boxes(*columns, place=lambda row: f"annotations[{kept[row]}]")
+    return Coco(index, boxes, problems, file.info, int(np.count_nonzero(crowds & ~ignored)))
 
 
 def parse_index(content: Any, source: str) -> Index:
@@ -151,6 +165,7 @@ def _as_tools_write_it(content: Any, source: str, faults: dict[int, str]) -> _Fi
     for at, item in enumerate(_section(content, "annotations", source)):
         ids, bbox = (id_key(item.get("image_id")), id_key(item.get("category_id"))), item.get("bbox")
         try:
+            bbox = bbox or _polygons_box(item.get("segmentation")) or bbox
             if not isinstance(bbox, list) or len(bbox) != 4:
                 raise PpalError(f"bbox is {bbox!r:.60}; expected [x, y, width, height]")
             x, y, width, height = (number(value, "bbox") for value in bbox)
@@ -161,6 +176,16 @@ def _as_tools_write_it(content: Any, source: str, faults: dict[int, str]) -> _Fi
             faults[at] = str(error)
             items.append(_Annotation(*ids, (0, 0, 0, 0)))
     return _File(images, categories, items, content.get("info"))
+
+
+def _polygons_box(polygons: object) -> list[float] | None:
+    """Some exporters give an object's outline alone."""
+    if not isinstance(polygons, list) or not all(isinstance(one, list) and len(one) % 2 == 0 for one in polygons):
+        return None
+    if not (values := [number(value, "segmentation") for polygon in polygons for value in polygon]):
+        return None
+    x1, y1, x2, y2 = enclosing(values[::2], values[1::2])
+    return [x1, y1, x2 - x1, y2 - y1]
 
 
 def _section(content: Any, name: str, source: str) -> list[dict[str, Any]]:

@@ -6,22 +6,18 @@ from xml.etree.ElementTree import Element
 
 from ppal.datasets.documents import parse_xml
 from ppal.datasets.folders import files_in
-from ppal.datasets.frames import Frame, ellipse, enclosing, part_of, task_of, turned
+from ppal.datasets.frames import Frame, ellipse, enclosing, task_of, turned
 from ppal.datasets.images import SUFFIXES
-from ppal.datasets.records import Box, Corners, Part, flag, number, read_bytes, split_of, stated_size
+from ppal.datasets.inventory import Inventory
+from ppal.datasets.pairing import listed_part
+from ppal.datasets.records import Box, Corners, Part, flag, number, read_bytes, stated_size
+from ppal.datasets.split_names import split_of
 from ppal.errors import PpalError, some
 
 IGNORE_ATTRIBUTES = ("difficult", "iscrowd", "is_crowd")
 
 
-def is_cvat(path: Path) -> bool:
-    """Whether the root element is CVAT's <annotations>, and not VOC's <annotation>."""
-    with path.open("rb") as file:
-        first = re.search(rb"<(?:\w+:)?(\w+)", re.sub(rb"(?s)<!--.*?-->|\0", b"", file.read(4096)))
-    return bool(first and first[1] == b"annotations")
-
-
-def read_cvat(path: Path, split: str) -> list[Part]:
+def read_cvat(inventory: Inventory, path: Path, split: str) -> list[Part]:
     """A project's subsets are its splits, if their names tell so."""
     root = parse_xml(read_bytes(path), path)
     if root.tag != "annotations":
@@ -33,8 +29,8 @@ def read_cvat(path: Path, split: str) -> list[Part]:
         subsets.setdefault(frame.subset, []).append(frame)
     splits = {subset: (len(subsets) > 1 and split_of(subset)) or split for subset in subsets}
     task = task_of(frames)
-    parts = [part_of(path, splits[subset], task, classes, found) for subset, found in subsets.items()]
-    return parts or [part_of(path, split, task, classes, [])]
+    parts = [listed_part(inventory, path, splits[subset], found, task, classes) for subset, found in subsets.items()]
+    return parts or [listed_part(inventory, path, split, [], task, classes)]
 
 
 def image_frames(root: Element, source: str) -> list[Frame]:

@@ -15,7 +15,11 @@ def files_in(folder: Path, suffixes: tuple[str, ...], deep: bool = False) -> lis
 
 
 def folders_in(root: Path) -> list[Path]:
-    return sorted(path for path in root.iterdir() if path.is_dir() and not path.name.startswith((".", "__")))
+    return sorted(path for path in root.iterdir() if path.is_dir() and not _is_left_out(path))
+
+
+def _is_left_out(folder: Path) -> bool:
+    return folder.name.startswith(".") or os.path.exists(folder / IGNORE_MARK)  # noqa: PTH110  (it never raises)
 
 
 def printable(name: str) -> str:
@@ -42,8 +46,15 @@ def walk(top: str, suffixes: tuple[str, ...], deep: bool, unreadable: dict[str, 
                         waiting.extendleft([f"{inner}{entry.name}/"] * deep)
                     elif entry.is_symlink() and os.path.isdir(entry.path):  # noqa: PTH112
                         links += [f"{inner}{entry.name}/"] * deep
-                    elif entry.name.lower().endswith(suffixes) and (entry.is_symlink() or entry.is_file()):
+                    elif entry.name.lower().endswith(suffixes) and _is_file_or_dangles(entry):
                         yield inner + entry.name
         except OSError as error:
             unreadable[printable(inner or "./")] = f"unreadable: {error.strerror}"
         waiting.extend(sorted(links))
+
+
+def _is_file_or_dangles(entry: os.DirEntry[str]) -> bool:
+    """Opening a pipe would wait for ever, so no link to one counts. A link to nothing does, to be reported."""
+    if not entry.is_symlink():
+        return entry.is_file()
+    return os.path.isfile(entry.path) or not os.path.exists(entry.path)  # noqa: PTH110, PTH113  (they never raise)

@@ -1,17 +1,15 @@
 """What an annotation tool says of one image, and data sets made of that."""
 
 import math
-import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ppal.datasets.dataset import base_name
-from ppal.datasets.images import as_on_disk
 from ppal.datasets.records import Box, Corners, Part, Problem, Record
 
 UNKNOWN = "(unknown)"  # the label by which an annotator says that an image is irrelevant, or of no known class
+MAX_FRACTION = 1.01  # of an image's side, with rounding
 
 
 @dataclass
@@ -24,6 +22,8 @@ class Frame:
     unread: list[str] = field(default_factory=list)  # kinds of shape that enclose no object, such as points
     relative: bool = False  # corners are fractions of the image's size
     subset: str = ""
+    path: str = ""  # of the image, once it has been found
+    source: str = ""  # its own annotation file, in formats that have one an image
 
     @property
     def unknown(self) -> bool:
@@ -51,30 +51,11 @@ def ellipse(x: float, y: float, rx: float, ry: float, degrees: float) -> Corners
     return x - across, y - down, x + across, y + down
 
 
-def locate(path: Path, subset: str, names: list[str]) -> list[tuple[str, str]]:
-    """The name and the path of each image that the annotation file `path` lists.
-
-    They are in the nearby folder that holds most of a sample of them, with their own folders or else without.
-    """
-    sample = names[:: len(names) // 20 + 1]
-    places = [
-        (root / inner, flat)
-        for flat in (False, True)
-        for root in path.parents[:3]
-        for inner in (subset, f"images/{subset}", "", "images", "data", "JPEGImages")
-    ]
-
-    def found(place: tuple[Path, bool]) -> int:
-        folder, flat = place
-        paths = (as_on_disk(str(folder / (base_name(name) if flat else name))) for name in sample)
-        return sum(map(os.path.isfile, paths))
-
-    best = max(places, key=found)
-    folder, flat = best if found(best) else (path.parent, False)
-    prefix = os.path.join(folder, "")  # noqa: PTH118  (a hot path)
-    return [
-        (name, name if name.startswith("/") else prefix + name) for name in (map(base_name, names) if flat else names)
-    ]
+def take_as_fractions(frames: list[Frame]) -> None:
+    """Where no corner in a file is past 1, they are fractions of the image, and not pixels."""
+    if 0 < max((max(box.corners) for frame in frames for box in frame.boxes), default=0) <= MAX_FRACTION:
+        for frame in frames:
+            frame.relative = True
 
 
 def task_of(frames: list[Frame]) -> str:
@@ -82,14 +63,14 @@ def task_of(frames: list[Frame]) -> str:
     return "classification" if tagged and not any(frame.boxes for frame in frames) else "detection"
 
 
-def part_of(path: Path, split: str, task: str, classes: list[str], frames: list[Frame]) -> Part:
+def part_of(path: Path, split: str, task: str, classes: Iterable[str], frames: list[Frame]) -> Part:
     """`classes` are those that the file declares, to which any others in use are added."""
     source = str(path)
     part = Part(split, path, [], [], task=task)
     left_out: Counter[str] = Counter()
-    places = locate(path, frames[0].subset if frames else "", [frame.name for frame in frames])
-    for frame, (name, image) in zip(frames, places, strict=True):
-        record = Record(name, image, source, frame.boxes, frame.size, frame.relative)
+    for frame in frames:
+        record = Record(frame.name, frame.path, frame.source or source, frame.boxes, frame.size, frame.relative)
+        part.files += [record.path, record.source]
         left_out.update(f"{kind} shapes give no box" for kind in frame.unread)
         if frame.unknown:
             left_out[f"images are marked {UNKNOWN}"] += 1
@@ -98,7 +79,8 @@ def part_of(path: Path, split: str, task: str, classes: list[str], frames: list[
         elif not frame.tags:
             left_out["images have no class"] += 1
         elif len(set(frame.tags)) > 1:
-            part.problems.append(Problem(source, frame.place, f"{name} has several classes; keep one", fatal=True))
+            fault = f"{frame.name} has several classes; keep one"
+            part.problems.append(Problem(record.source, frame.place, fault, fatal=True))
         else:
             record.boxes, record.relative = [Box(frame.tags[0], (0, 0, 1, 1), frame.place)], True
             part.records.append(record)

@@ -1,33 +1,48 @@
-"""A Label Studio export as a data set."""
+"""Label Studio's JSON export as a data set."""
 
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
-from ppal.datasets.frames import locate, part_of, task_of
+from ppal.datasets.documents import parse_json
+from ppal.datasets.frames import Frame, part_of, task_of
 from ppal.datasets.images import BadImage, inspect
-from ppal.datasets.label_studio import frame_of, tasks_of
-from ppal.datasets.records import Part, Problem
-from ppal.errors import PpalError
+from ppal.datasets.inventory import Inventory
+from ppal.datasets.label_studio import Task, frame_of, tasks_of
+from ppal.datasets.pairing import locate
+from ppal.datasets.records import Part, Problem, read_bytes
+from ppal.errors import PpalError, some
 
 
-def read_label_studio(path: Path, split: str, content: Any) -> Part:
-    tasks = tasks_of(content, str(path))
-    done = [task for task in tasks if task.state == "labelled"]
-    if nameless := [task for task in done if not task.image]:
-        raise PpalError(f"{path}: {nameless[0].place}: its 'data' names no image")
+def read_label_studio(inventory: Inventory, path: Path, split: str) -> list[Part]:
+    """Only what a person submitted is a label."""
+    source = str(path)
+    left_out: dict[str, list[str]] = defaultdict(list)
+    done = []
+    for task in tasks_of(parse_json(read_bytes(path), path), source):
+        if task.state != "labelled":
+            left_out[f"are {task.state}"].append(task.place)
+        elif task.converted:
+            left_out["hold a model's predictions that nobody opened"].append(task.place)
+        elif not task.image:
+            raise PpalError(f"{path}: {task.place}: its 'data' names no image")
+        else:
+            done.append(task)
     frames = []
-    for task, (_, image) in zip(done, locate(path, "", [task.image for task in done]), strict=True):
-        try:
-            frames.append(frame_of(task, str(path)))
-        except PpalError:  # it may lack only the size
-            frames.append(frame_of(task, str(path), _size(image)))
+    for task, (name, image) in zip(done, locate(inventory, path, split, [task.image for task in done]), strict=True):
+        frame = _frame(task, source, image)
+        frame.name, frame.path = name, image
+        frames.append(frame)
     part = part_of(path, split, task_of(frames), [], frames)
-    waiting = Counter(task.state for task in tasks if task.state != "labelled")
-    part.problems += [
-        Problem(str(path), "", f"{count} tasks are {state}; left out") for state, count in waiting.items()
-    ]
-    return part
+    for why, places in left_out.items():
+        part.problems.append(Problem(source, "", f"{len(places)} tasks {why}; left out: {some(places)}"))
+    return [part]
+
+
+def _frame(task: Task, source: str, image: str) -> Frame:
+    try:
+        return frame_of(task, source)
+    except PpalError:  # it may lack only the size
+        return frame_of(task, source, _size(image))
 
 
 def _size(image: str) -> tuple[int, int] | None:

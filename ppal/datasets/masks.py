@@ -2,7 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -12,16 +11,24 @@ from ppal.arrays import Ints
 from ppal.datasets.dataset import IGNORED, Dataset
 from ppal.datasets.folders import files_in, folders_in
 from ppal.datasets.images import SUFFIXES
-from ppal.datasets.records import Part, Problem, Record, split_of
-from ppal.datasets.yolo import read_names
+from ppal.datasets.inventory import Inventory
+from ppal.datasets.kinds import Kind
+from ppal.datasets.records import Part, Problem, Record
+from ppal.datasets.split_names import split_of
+from ppal.datasets.yolo_classes import read_names
 from ppal.errors import PpalError, some
 
 _VOID_NAMES = ("void", "ignore", "ignored", "unlabelled", "unlabeled")
 _LOSSLESS = (".png", ".bmp", ".tif", ".tiff")
 
 
-def read_mask_folders(root: Path) -> list[Part]:
+def read_masks(inventory: Inventory) -> list[Part]:
+    return _read_cityscapes(inventory) or _read_mask_folders(inventory)
+
+
+def _read_mask_folders(inventory: Inventory) -> list[Part]:
     """`images/` and `masks/`, at the top or in a folder for each split. A mask has its image's name."""
+    root = inventory.root
     places = {folder: split for folder in folders_in(root) if (split := split_of(folder.name))}
     if (root / "masks").is_dir():
         places = {root: "train"}
@@ -31,6 +38,8 @@ def read_mask_folders(root: Path) -> list[Part]:
     if not places:
         return []
     names = next((path for path in (root / "classes.txt", root.parent / "classes.txt") if path.is_file()), None)
+    if not names and inventory.of_kind(Kind.LABELME, Kind.VOC, Kind.CREATE_ML, Kind.BOX_TABLE, Kind.YOLO):
+        return []
     if not names:
         raise PpalError(f"{root}: holds masks, but no classes.txt with the name of each value from 0, one a line")
     values: dict[int, str | None] = dict(enumerate(read_names(names)))
@@ -50,8 +59,9 @@ def read_mask_folders(root: Path) -> list[Part]:
     return parts
 
 
-def read_cityscapes(root: Path) -> list[Part]:
+def _read_cityscapes(inventory: Inventory) -> list[Part]:
     """The fine labels, as the 19 classes that are scored. The test split's masks are blank."""
+    root = inventory.root
     if not ((root / "leftImg8bit").is_dir() and (root / "gtFine").is_dir()):
         return []
     values = {one.id: None if one.ignore_in_eval else one.name for one in Cityscapes.classes if one.id >= 0}
@@ -64,6 +74,8 @@ def read_cityscapes(root: Path) -> list[Part]:
             records.append(Record(name, str(image), str(mask)))
         if records:
             parts.append(Part(split, folder, [], records, task="segmentation", values=values))
+    for part in parts[:1]:  # the same labels in colour, by instance and as polygons
+        part.files = [path for path in (*inventory.images, *inventory.documents) if "_gtFine_" in path]
     return parts
 
 

@@ -4,18 +4,19 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ppal.arrays import Bools, Floats, Ints
 from ppal.datasets.dataset import Dataset
-from ppal.errors import PpalError
+from ppal.errors import PpalError, some
 
 MAX_FILE_BYTES = 2 * 2**30
 
 Corners = tuple[float, float, float, float]
-
-_SPLIT_NAMES = {"trainval": "trainval", "train(ing)?": "train", "val(id|idation)?": "val", "test(ing)?": "test"}
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Record:
 
 @dataclass
 class Part:
-    """One split as read: `train`, `trainval`, `val` or `test`."""
+    """One split as read: `train`, `trainval`, `val` or `test`; or empty, until all are read, if nothing tells."""
 
     split: str
     source: Path
@@ -76,12 +77,24 @@ class Part:
     packed: Dataset | None = None  # in place of records, from a set that has no image files to check
     boxes: Boxes | None = None  # in place of the records' own
     values: dict[int, str | None] = field(default_factory=dict)  # for masks: each value's class, if it has one
+    files: list[str] = field(default_factory=list)  # others that it accounts for, such as images that a note names
 
-
-def split_of(*names: str) -> str | None:
-    """The split that the first telling name, such as `instances_val2017`, stands for."""
-    words = [word for name in names for word in re.findall("[a-z]+", name.lower())]
-    return next((split for word in words for form, split in _SPLIT_NAMES.items() if re.fullmatch(form, word)), None)
+    def leave_out(self, rows: list[int], why: str) -> None:
+        """Drop these records, with a note that they `why`."""
+        if not rows:
+            return
+        dropped = [self.records[row] for row in rows]
+        message = f"{len(rows):,} images ({some(record.name for record in dropped)}) {why}; left out"
+        self.problems.append(Problem(str(self.source), "", message))
+        self.files += [path for record in dropped for path in (record.path, record.source)]
+        kept = np.ones(len(self.records), bool)
+        kept[rows] = False
+        self.records = list(compress(self.records, kept))
+        if boxes := self.boxes:
+            at = np.flatnonzero(kept[boxes.images])
+            images = (np.cumsum(kept) - 1)[boxes.images[at]]
+            columns = boxes.labels[at], boxes.corners[at], boxes.ignored[at], boxes.areas[at]
+            self.boxes = Boxes(images, *columns, lambda row: boxes.place(int(at[row])))
 
 
 def read_bytes(path: Path) -> bytes:
@@ -113,6 +126,13 @@ def number(value: object, what: str) -> float:
     if not math.isfinite(result):
         raise PpalError(f"{what} is missing" if value is None else f"{what} is {value!r:.40}, not a finite number")
     return result
+
+
+def label_text(value: object) -> str:
+    """A class's name from JSON, where it may be a number."""
+    if not isinstance(value, str | int) or not (text := str(value).strip()):
+        raise PpalError("the label is missing" if value in (None, "") else f"the label is {value!r:.40}, not a name")
+    return text
 
 
 def flag(value: object, what: str) -> bool:

@@ -14,8 +14,6 @@ def read_sides(
 ) -> tuple[list[Dataset], list[Dataset]]:
     """The training splits and the evaluation splits. A test split with no labels is neither."""
     parts = read(path)
-    if any(part.split == "trainval" for part in parts):  # it holds train and val
-        parts = [part for part in parts if part.split in ("trainval", "test")]
     train, val = [], []
     for part in parts:
         dataset, found = assemble(part, ignore, progress)
@@ -24,4 +22,9 @@ def read_sides(
             train.append(dataset)
         elif len(dataset.labels) or dataset.masks:
             val.append(dataset)
+        elif len(dataset):
+            message = f"the {part.split} split holds no box; its {len(dataset):,} images are left out"
+            problems.append(Problem(str(part.source), "", message))
+    if train and train[0].task == "detection" and not any(len(dataset.labels) for dataset in train):
+        problems.append(Problem(str(path), "", "the training data holds no box; was it exported in the right format?"))
     return train, val

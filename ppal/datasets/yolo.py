@@ -1,160 +1,161 @@
-"""YOLO's text labels, one file an image, with the classes in `data.yaml` or in a list of names."""
+"""YOLO's text labels, one file an image, with the classes in `data.yaml` or in lists of names."""
 
-import os
-from itertools import product
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import yaml
 
-from ppal.datasets.folders import files_in
-from ppal.datasets.images import SUFFIXES
-from ppal.datasets.records import Box, Part, Problem, Record, number, read_bytes, read_lines, split_of
-from ppal.errors import PpalError
+from ppal.datasets.dataset import base_name
+from ppal.datasets.folders import walk
+from ppal.datasets.gallery import ORIGINALS, Gallery, stem_of
+from ppal.datasets.inventory import Inventory
+from ppal.datasets.kinds import SIDECARS, Kind
+from ppal.datasets.label_studio_exports import has_label_studio_notes, leave_out_empty
+from ppal.datasets.pairing import short_names
+from ppal.datasets.records import Part, Problem, Record, read_bytes
+from ppal.datasets.yolo_classes import ClassLists, yaml_names
+from ppal.datasets.yolo_rows import read_rows
+from ppal.datasets.yolo_splits import Entry, folder_entries, label_folders, yaml_entries
+from ppal.errors import PpalError, some
 
-_LABEL_SUFFIXES = ["".join(letters) for letters in product(".", "tT", "xX", "tT")]
 
-
-def read_yaml(path: Path) -> list[Part]:
-    """The labelled splits that an Ultralytics or Roboflow `data.yaml` names."""
+def read_yaml(inventory: Inventory, path: Path) -> list[Part]:
+    """The splits that a `data.yaml` names, or else its folder."""
     try:
         # BaseLoader keeps every value as text, so that classes named "no" or "010" stay as they are written.
         content = yaml.load(read_bytes(path), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise PpalError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(content, dict) or "names" not in content:
+    if not isinstance(content, dict) or not ("names" in content or "nc" in content):
         raise PpalError(f"{path}: not a YOLO data file: it has no 'names'")
-    classes = _classes(content, path)
-    content.setdefault("val", content.get("valid"))
-    content.setdefault("test", "test/images")  # older Roboflow exports have this split but do not name it
-    parts = []
-    for split in ("train", "val", "test"):
-        entries = content.get(split) or []
-        for entry in entries if isinstance(entries, list) else [entries]:
-            if not isinstance(entry, str):
-                raise PpalError(f"{path}: '{split}' must be a path or a list of paths")
-            base = content.get("path")
-            source = _locate(entry, [path.parent / base, path.parent] if isinstance(base, str) else [path.parent])
-            if source:
-                parts.append(read_yolo(source, split, classes, poses=bool(content.get("kpt_shape"))))
-            elif split != "test" and entry not in ("null", "~"):  # Roboflow names a test split even with none
-                raise PpalError(f"{path}: cannot find the {split} images, {entry!r}")
+    names = yaml_names(content, path)
+    entries, notes = yaml_entries(inventory, path, content)
+    if entries:
+        labels = _label_files(inventory, (image for entry in entries for image in entry.images))
+    else:
+        inventory.include(path.parent)
+        entries, labels = _in_folder(inventory, path.parent, declared=True)
+    classes = ClassLists(inventory.of_kind(Kind.CLASS_NAMES), (path, names))
+    parts = _parts(inventory, path.parent, entries, labels, classes, poses=bool(content.get("kpt_shape")))
+    parts[0].problems += notes
+    parts[0].files.append(str(path))
     return parts
 
 
-def read_names(path: Path) -> list[str]:
-    """Class names, one a line, as in `classes.txt` or `obj.names`."""
-    lines = read_lines(path)
-    if lines and lines[-1][0] != len(lines):
-        raise PpalError(f"{path}: a blank line among the names makes the class numbers ambiguous; remove it")
-    return [line for _, line in lines]
+def read_yolo_folder(inventory: Inventory) -> list[Part]:
+    """Label files with no `data.yaml`."""
+    lists = inventory.of_kind(Kind.CLASS_NAMES)
+    homes = {Path(path).parent for path in lists}
+    homes = {home.parent if home.name == "labels" and home != inventory.root else home for home in homes}
+    # One list speaks for its folder, if all the labels are there: the set may have been unpacked into a folder.
+    home = next(iter(homes)) if len(homes) == 1 else inventory.root
+    if not all(Path(path).is_relative_to(home) for path in (*inventory.of_kind(Kind.YOLO), *inventory.images)):
+        home = inventory.root
+    entries, labels = _in_folder(inventory, home, declared=home in homes)
+    return _parts(inventory, home, entries, labels, ClassLists(lists), poses=False)
 
 
-def read_yolo(source: Path, split: str, classes: list[str], poses: bool = False) -> Part:
-    """Read the images in the folder `source`, or those that it lists. One with no label file is background.
-
-    With `poses`, keypoints follow each box.
-    """
-    if source.is_dir():
-        images = files_in(source, SUFFIXES, deep=True)
-        labels_folder = _in_labels(source) or source / "labels"
-        written = [path for path in files_in(labels_folder, (".txt",), deep=True) if path.name != "classes.txt"]
-        # Labels whose images are all absent are still counted, and each image is reported as missing.
-        absent_in = source if _in_labels(source) else source / "images"
-        images = images or [absent_in / path.relative_to(labels_folder).with_suffix(".jpg") for path in written]
-    else:
-        roots, written = [source.parent], []
-        lines = [line.replace("\\", "/") for _, line in read_lines(source)]
-        labels = (_locate(line, roots) or _locate(str(Path(line).with_suffix(".txt")), roots) for line in lines)
-        images = [
-            found.with_suffix(Path(line).suffix) if found else source.parent / line
-            for line, found in zip(lines, labels, strict=True)
-        ]
-    if not images:
-        raise PpalError(f"{source}: holds no images")
-    top = Path(os.path.commonpath([image.parent for image in images]))
-    part = Part(split, source, classes, [])
-    label_files = [_label_file(image) for image in images]
-    for image, label_file in zip(images, label_files, strict=True):
-        boxes: list[Box] = []
-        record = Record(image.relative_to(top).as_posix(), str(image), str(label_file or source), boxes, relative=True)
-        for line_number, line in read_lines(label_file) if label_file else []:
-            try:
-                if not line.startswith("#"):
-                    boxes.append(_box(line, classes, poses, f"line {line_number}"))
-            except PpalError as error:
-                part.problems.append(Problem(record.source, f"line {line_number}", str(error), fatal=True))
-        part.records.append(record)
-    if not any(label_files):
-        part.records = []
-        part.problems.append(Problem(str(source), "", "no image has a label file; left out", fatal=split == "train"))
-    elif absent := label_files.count(None):
-        part.problems.append(Problem(str(source), "", f"{absent} images have no label file; taken to be empty"))
-    orphans = sorted(set(written).difference(label_files))
-    part.problems += [Problem(str(path), "", "no image has this label file's name; left out") for path in orphans]
-    return part
+def _in_folder(inventory: Inventory, home: Path, declared: bool) -> tuple[list[Entry], dict[str, str]]:
+    labels = _label_files(inventory, inventory.images)
+    entries = folder_entries(inventory, home, {image.rpartition("/")[0] for image in labels}, declared)
+    others = [image for entry in entries for image in entry.images if image not in inventory.images]
+    return entries, labels | _label_files(inventory, others)
 
 
-def _classes(content: dict[str, Any], path: Path) -> list[str]:
-    names = content["names"]
-    if isinstance(names, dict):
-        if set(names) != set(map(str, range(len(names)))):
-            raise PpalError(f"{path}: the keys of 'names' must count from 0 without gaps")
-        names = [names[str(index)] for index in range(len(names))]
-    if not (isinstance(names, list) and names and all(isinstance(name, str) and name.strip() for name in names)):
-        raise PpalError(f"{path}: 'names' must be a list of class names")
-    stated = content.get("nc") or str(len(names))
-    if not isinstance(stated, str) or number(stated, f"{path}: nc") != len(names):
-        raise PpalError(f"{path}: 'nc' does not agree with the {len(names)} names")
-    return [name.strip() for name in names]
+def _label_files(inventory: Inventory, images: Iterable[str]) -> dict[str, str]:
+    """Each image's label file, if it has one: in a usual place, or else wherever the folders pair them."""
+
+    @cache
+    def labels_in(folder: str) -> dict[str, str]:
+        return {stem_of(name): f"{folder}/{name}" for name in sorted(walk(folder or "/", (".txt",), False, {}))}
+
+    @cache
+    def places(folder: str) -> list[dict[str, str]]:
+        return list(filter(None, map(labels_in, label_folders(folder))))
+
+    labels, rest = {}, []
+    for image in images:
+        stem = stem_of(image)
+        if label := next((found[stem] for found in places(image.rpartition("/")[0]) if stem in found), None):
+            labels[image] = label
+        else:
+            rest.append(image)
+    used = set(labels.values())
+    folders = {path.rpartition("/")[0] for path in inventory.of_kind(Kind.YOLO)}
+    files = (path for folder in sorted(folders) for path in labels_in(folder).values())
+    # A stray beside labels that found their images is an orphan, and must not claim a like-named image elsewhere.
+    settled = {label.rpartition("/")[0] for label in used}
+    if rest and (strays := [path for path in files if path not in used]):
+        gallery, unlabelled, claims = Gallery([*labels, *rest], str(inventory.root)), set(rest), defaultdict(list)
+        for path in strays:
+            folder = path.rpartition("/")[0]
+            found = gallery.beside(path)
+            if found in unlabelled and (folder not in settled or folder in label_folders(found.rpartition("/")[0])):
+                claims[found].append(path)
+        for image, paths in claims.items():
+            if len(paths) > 1:
+                raise PpalError(f"{image}: its labels could be any of {some(paths)}; keep one")
+            labels[image] = paths[0]
+    return labels
 
 
-def _locate(entry: str, roots: list[Path]) -> Path | None:
-    """Where `entry` leads. Exporters write paths that hold only on their own machine, so leading parts may go.
+def _parts(
+    inventory: Inventory, home: Path, entries: list[Entry], labels: dict[str, str], classes: ClassLists, poses: bool
+) -> list[Part]:
+    """An image with no label file is background, if its split has any label file and it has none of another format."""
+    if not any(entry.images for entry in entries):
+        raise PpalError(f"{entries[0].source if entries else home}: holds no images that its YOLO labels could be of")
+    names_for = cache(lambda folder: classes.names_for(Path(folder)))
+    labelled = {entry.split for entry in entries if any(image in labels for image in entry.images)}
+    elsewhere = {stem_of(path) for path in inventory.of_kind(*SIDECARS)}
+    parts = []
+    for entry in entries:
+        parts.append(part := Part(entry.split, entry.source, [], []))
+        if not entry.images or entry.split not in labelled:
+            fault = "no image has a label file" if entry.images else "holds no images"
+            is_fatal = entry.split == "train" and entry.split not in labelled
+            part.problems.append(Problem(str(entry.source), "", f"{fault}; left out", is_fatal or not labelled))
+            part.files += entry.images
+            continue
+        images = _one_for_each_label(entry.images, labels, part)
+        images = [image for image in images if image in labels or stem_of(image) not in elsewhere]
+        files = {labels[image]: names_for(labels[image].rpartition("/")[0]) for image in images if image in labels}
+        boxes, problems = read_rows(files, poses, entry.source)
+        part.problems += problems
+        for image, name in zip(images, short_names(images), strict=True):
+            source = labels.get(image, str(entry.source))
+            part.records.append(Record(name, image, source, boxes.get(source, ()), relative=True))
+        lists = {id(names): names for names in files.values() if names}
+        part.classes = list(dict.fromkeys(name for names in lists.values() for name in names.values()))
+        if None in files.values():
+            part.classes = sorted({box.label for own in boxes.values() for box in own}, key=int)
+            part.problems.append(Problem(str(entry.source), "", "found no classes.txt; classes go by their numbers"))
+        if has_label_studio_notes(home):
+            leave_out_empty(part)
+        elif absent := [base_name(image) for image in images if image not in labels]:
+            message = f"{len(absent)} images have no label file; taken to be empty: {some(absent)}"
+            part.problems.append(Problem(str(entry.source), "", message))
+    # An entry that holds only backgrounds has the classes of the others.
+    known = list(dict.fromkeys(name for part in parts for name in part.classes))
+    for part in parts:
+        part.classes = known
+    return parts
 
-    The data's own folder is tried before a path that leaves it: Roboflow's `../train` means `./train`.
-    """
-    written = Path(entry.replace("\\", "/"))
-    parts = [part for part in written.parts if part not in ("..", written.anchor)]
-    shortest = 2 if len(parts) > 1 and split_of(parts[-2]) else 1  # test/images is not just any images folder
-    tails = [Path(*parts[start:]) for start in range(len(parts) - shortest + 1)]
-    tries = [written, *tails] if written.is_absolute() else [*tails[:1], written, *tails[1:]]
-    found = (root / path for path in tries for root in roots if os.path.exists(root / path))  # noqa: PTH110
-    return next((Path(os.path.normpath(path)) for path in found), None)
 
-
-def _label_file(image: Path) -> Path | None:
-    """In `labels` where the image is in `images`, or else beside it."""
-    beside = image.with_suffix(".txt")
-    stems = [str(place).removesuffix(".txt") for place in (_in_labels(beside), beside) if place]
-    places = (stem + suffix for suffix in _LABEL_SUFFIXES for stem in stems)
-    return next(map(Path, filter(os.path.isfile, places)), None)
-
-
-def _in_labels(path: Path) -> Path | None:
-    head, found, tail = f"{path.as_posix()}/".rpartition("/images/")
-    return Path(head or "/", "labels", tail) if found else None
-
-
-def _are_keypoints(values: list[float]) -> bool:
-    """Label Studio states no `kpt_shape`, and writes `x y 2` for a point or `0 0 0` for none. No polygon does."""
-    flags = set(values[2::3])
-    return len(values) % 3 == 0 and flags <= {0, 1, 2} and (2 in flags or not any(values))
-
-
-def _box(line: str, classes: list[str], poses: bool, place: str) -> Box:
-    label, *values = (number(word, "a value") for word in line.split())
-    if not (label.is_integer() and 0 <= label < len(classes)):
-        raise PpalError(f"class {label:g} is not among the {len(classes)} classes, which count from 0")
-    if len(values) > 4 and (poses or _are_keypoints(values[4:])):
-        values = values[:4]
-    if len(values) == 4:
-        x, y, width, height = values
-        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    elif len(values) >= 6 and len(values) % 2 == 0:  # a polygon, or the corners of a rotated box
-        corners = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
-    else:
-        raise PpalError(f"{len(values)} values follow the class; expected 4 for a box, or x y pairs for a polygon")
-    if max(map(abs, values)) > 2:
-        raise PpalError("the values look like pixels; YOLO wants fractions of the image's size")
-    return Box(classes[int(label)], corners, place)
+def _one_for_each_label(images: list[str], labels: dict[str, str], part: Part) -> list[str]:
+    """`1.jpg` and `1.png` cannot share `1.txt`. A phone's original gives way to its converted copy."""
+    sharers: dict[str, dict[str, None]] = defaultdict(dict)
+    for image in images:
+        if image in labels:
+            sharers[labels[image]][image] = None
+    originals: set[str] = set()
+    for label, own in sharers.items():
+        if len(own) > 1:
+            rivals = [image for image in own if not image.lower().endswith(ORIGINALS)] or list(own)
+            originals.update(own.keys() - rivals)
+            if len(rivals) > 1:
+                message = f"its image could be any of {some(map(base_name, rivals))}; keep one"
+                part.problems.append(Problem(label, "", message, fatal=True))
+    return [image for image in images if image not in originals]

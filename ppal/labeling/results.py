@@ -48,8 +48,9 @@ def read_results(
     """The detections in `images`, in their order, and the names of the classes.
 
     The file is a list of detections, or a COCO file with scores. Its ids stand for the `images` and `categories` of
-    `index`, or else its own. With neither, an `image_id` is a file's name or stem. Detections in the images that
-    `left_out` names are dropped; any other that matches no image is an error.
+    `index`, or else its own. With neither, an `image_id` is a file's name or stem. A detection's own `file_name`
+    counts before any id. Detections in the images that `left_out` names are dropped; any other that matches no image
+    is an error.
     """
     source = str(path)
     found, listing = _decode(read_bytes(path), source)
@@ -132,6 +133,10 @@ def _image_rows(
         key, listed = id_key(image_id), bool(listing.names) and image_id is not None
         if image_id is None and not file_name:
             raise PpalError(f"{source}: a detection has neither image_id nor file_name")
+        if listed and file_name:
+            # Ultralytics makes its ids from the files' names, so they need not be the index's. The name is surer.
+            by_id = finder.rows(listing.names[key], is_number=False) if key in listing.names else []
+            listed = len(by_id) == 1 and by_id[0] in finder.rows(file_name, is_number=False)
         if listed and key not in listing.names:
             raise PpalError(f"{source}: image_id {key} is not among the index's images")
         name = listing.names[key] if listed else file_name or key

@@ -92,7 +92,8 @@ def test_cityscapes_ids_become_the_nineteen_scored_classes(tmp_path):
             folder / f"{split}_000019_gtFine_labelIds.png"
         )
     data = datasets.load(tmp_path)
-    assert (len(data.train), len(data.val), len(data.val.classes), data.problems) == (1, 1, 19, [])
+    assert (len(data.train), len(data.val), len(data.val.classes)) == (1, 1, 19)
+    assert [problem.file.rpartition("/")[2] for problem in data.problems] == ["test_000019_leftImg8bit.png"]
     assert data.val.mask(0).tolist() == [[255, 0, 1, 13, 255, 18]] and data.val.classes[13] == "car"
 
 

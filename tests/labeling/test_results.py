@@ -101,3 +101,13 @@ def test_real_detections_are_read_as_pycocotools_reads_them(shared):
     assert [classes[label] for label in table.labels] == [coco.cats[one["category_id"]]["name"] for one in found]
     np.testing.assert_allclose(table.scores, [one["score"] for one in found], rtol=1e-6)
     np.testing.assert_allclose(table.boxes[:, :2], np.clip([one["bbox"][:2] for one in found], 0, None))
+
+
+@pytest.mark.parametrize("image_id", [7, 8])
+def test_a_detections_file_name_counts_before_an_id_of_the_index(tmp_path, image_id):
+    table, _ = read(tmp_path, dict(image_id=image_id, file_name="000007.jpg"), index=INDEX)
+    assert table.counts.tolist() == [1, 0, 0, 0]
+
+
+def test_the_index_settles_a_file_name_that_several_images_have(tmp_path):
+    assert read(tmp_path, dict(file_name="a.jpg"), index=INDEX)[0].counts.tolist() == [0, 0, 1, 0]
