@@ -1,6 +1,7 @@
 """Writes that survive a kill or a full disk."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,24 @@ def atomic(path: Path) -> Iterator[Path]:
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise PpalError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield a scratch folder of the same name to fill. It takes the place of `path`, which must be empty or absent."""
+    if path.is_dir() and (os.path.ismount(path) or path.samefile(".")):  # such a folder cannot be replaced
+        raise PpalError(f"{path} is the current folder or a mount point; name a new folder inside it")
+    outer = path.with_name(f"{SCRATCH_PREFIX}{path.name}")
+    try:
+        shutil.rmtree(outer, ignore_errors=True)  # from a process that was killed
+        (outer / path.name).mkdir(parents=True)
+        try:
+            yield outer / path.name
+            (outer / path.name).replace(path)
+        finally:
+            shutil.rmtree(outer, ignore_errors=True)
     except OSError as error:
         raise PpalError(f"cannot write {path}: {error.strerror or error}") from error
 

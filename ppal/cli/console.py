@@ -16,8 +16,13 @@ console = Console(markup=False, highlight=False, emoji=False, quiet=os.environ.g
 
 
 class Bars(Progress):
+    """With `aside`, on the standard error stream, which leaves the output to a command's JSON."""
+
+    def __init__(self, aside: bool = False) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False, stderr=True) if aside else console
+
     def note(self, message: str) -> None:
-        console.print(message, soft_wrap=True)
+        self._console.print(message, soft_wrap=True)
 
     @contextmanager
     def task(self, description: str, total: int) -> Iterator[Callable[[int], None]]:
@@ -28,7 +33,7 @@ class Bars(Progress):
             bars.TimeRemainingColumn(elapsed_when_finished=True),
         )
         # Data loaders fork while a bar is up, and must not inherit streams that lead into its lock.
-        with bars.Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False) as display:
+        with bars.Progress(*columns, console=self._console, redirect_stdout=False, redirect_stderr=False) as display:
             task = display.add_task(description, total=total)
             yield lambda done: display.update(task, completed=done)
 

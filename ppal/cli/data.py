@@ -9,7 +9,7 @@ import typer
 lazy from rich import box
 lazy from rich.table import Table
 
-lazy from ppal.cli.console import console
+lazy from ppal.cli.console import Bars, console
 lazy from ppal.datasets import summarise
 
 app = typer.Typer(help="Look at data sets.", no_args_is_help=True)
@@ -22,7 +22,7 @@ def check(
     ignore: Annotated[int | None, typer.Option(help="The value in masks that is no class.")] = None,
 ) -> None:
     """Count a data set's images and boxes, and list its problems. Exits with 1 if one of them would stop a run."""
-    summary = summarise(path, ignore)
+    summary = summarise(path, ignore, Bars(aside=as_json))
     if as_json:
         print(json.dumps(asdict(summary)))
     else:

@@ -29,6 +29,10 @@ Url = Annotated[str | None, Option(help="The Label Studio server. Default: the l
 ProjectId = Annotated[int | None, Option(help="A project on that server. Default: the one that the first push made.")]
 InitialStrategy = Annotated[str | None, Option(metavar="NAME", help="How to pick with no model. Default: random.")]
 Reviewed = Annotated[bool, Option("--reviewed", help="Every image was looked at: take untouched pre-annotations too.")]
+Replace = Annotated[
+    bool | None,
+    Option("--replace/--keep", help="Let these answers replace all others; or keep each label that is in doubt."),
+]
 _TOKEN_VARIABLE = "LABEL_STUDIO_API_KEY"
 
 
@@ -60,7 +64,7 @@ def init(
     made = create(
         folder, images, classes=classes, task=task, labelled=labelled, holdout=holdout, progress=Bars(), **recipe
     )
-    about = f"{made.description.task} of {len(made.ledger.classes())} classes in {len(made.ledger.headers()):,} images"
+    about = f"{made.description.task} of {len(made.ledger.classes())} classes"
     console.print(f"A project for {about} is in {folder}. `ppal project next` picks a batch.", soft_wrap=True)
 
 
@@ -94,9 +98,10 @@ def import_(
     folder: Folder,
     file: Annotated[Path, Argument(help="Label Studio's JSON export, or CVAT's as COCO or XML; a zip will do.")],
     reviewed: Reviewed = False,
+    replace: Replace = None,
 ) -> None:
     """Take in the labels that annotators have returned."""
-    _show_intake(import_file(_open(folder), file, reviewed))
+    _show_intake(import_file(_open(folder), file, reviewed, replace))
 
 
 @app.command()
@@ -107,15 +112,17 @@ def push(folder: Folder, url: Url = None, project_id: ProjectId = None) -> None:
 
 
 @app.command()
-def pull(folder: Folder, url: Url = None, project_id: ProjectId = None, reviewed: Reviewed = False) -> None:
+def pull(
+    folder: Folder, url: Url = None, project_id: ProjectId = None, reviewed: Reviewed = False, replace: Replace = None
+) -> None:
     """Take in the labels that are on the Label Studio server."""
-    _show_intake(project.pull(_open(folder), url, _token(), project_id, reviewed))
+    _show_intake(project.pull(_open(folder), url, _token(), project_id, reviewed, replace))
 
 
 @app.command()
 def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False) -> None:
     """Count the images in each state, and say whether more labelling still pays."""
-    standing = project.status(_open(folder))
+    standing = project.status(_open(folder), Bars(aside=as_json))
     if as_json:
         print(json.dumps(standing))
     else:
@@ -135,9 +142,30 @@ def release(folder: Folder, batch: Annotated[str, Argument(help="Such as batch-0
 
 
 @app.command()
-def relink(folder: Folder, images: shared.Images) -> None:
-    """Say where the image folder has moved to."""
-    _open(folder).relink(images)
+def undo(folder: Folder) -> None:
+    """Take back the last import or settlement. Run it again for the one before."""
+    what, images = project.undo(_open(folder))
+    console.print(f"Took back {what}: {images:,} images are as they were before it.", soft_wrap=True)
+
+
+@app.command()
+def settle(
+    folder: Folder,
+    keep: Annotated[str, Option(metavar="WHO", help="An annotator as `status` names them, such as 'user 3'.")],
+    images: Annotated[list[str] | None, Argument(help="Default: all that are disputed.")] = None,
+) -> None:
+    """Choose whose answer counts where annotators disagree."""
+    console.print(f"{project.settle(_open(folder), keep, images or ()):,} images are settled.")
+
+
+@app.command()
+def relink(
+    folder: Folder,
+    images: Annotated[Path | None, Option(metavar="DIR", help="The image folder's new place.")] = None,
+    labelled: Annotated[Path | None, Option(metavar="DIR", help="The new place of the labelled data's images.")] = None,
+) -> None:
+    """Say where the images have moved to."""
+    _open(folder).relink(images, labelled, Bars())
 
 
 def _open(folder: Path) -> Project:

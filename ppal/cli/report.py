@@ -11,7 +11,8 @@ lazy from ppal.loop.comparison.layout import SUMMARY_FILE, run_folder
 lazy from ppal.loop.comparison.summary import Record
 lazy from ppal.loop.ledger import LEDGER_FILE
 lazy from ppal.loop.stored import open_run
-lazy from ppal.project.folder import PROJECT_FILE, open_outcome
+lazy from ppal.project.folder import PROJECT_FILE
+lazy from ppal.project.survey import open_outcome
 lazy from ppal.report import page
 
 

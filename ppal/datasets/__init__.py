@@ -6,7 +6,7 @@ from ppal.datasets.dataset import IGNORED, Dataset, Images, copies
 from ppal.datasets.folders import IGNORE_MARK
 from ppal.datasets.layouts import read
 from ppal.datasets.records import Problem
-from ppal.datasets.scanning import Header, Scan, scan
+from ppal.datasets.scanning import Scan, scan
 from ppal.datasets.splits import Data, load, load_all, summarise
 
 __all__ = [
@@ -14,7 +14,6 @@ __all__ = [
     "IGNORE_MARK",
     "Data",
     "Dataset",
-    "Header",
     "Images",
     "Problem",
     "Scan",

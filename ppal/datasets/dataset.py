@@ -1,7 +1,6 @@
 """Images, and images with labels."""
 
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from PIL import Image
 lazy import cv2
 
 from ppal.arrays import Array, Bools, Floats, Ints, instances_of, spans
+from ppal.datasets.identity import digest_of
 from ppal.datasets.images import decode
 from ppal.errors import PpalError, explained
 
@@ -63,7 +63,7 @@ class Images:
         return Path(self.paths[row]).read_bytes() if self.pixels is None else self.pixels[row].tobytes()
 
     def rgb(self, row: int) -> Array:
-        """(H, W, 3) bytes. OpenCV applies EXIF rotation, and brings grey, CMYK and 16-bit files to 8-bit colour."""
+        """(H, W, 3) bytes. Upright and in 8-bit colour, whatever the file holds."""
         if self.pixels is not None:
             return np.ascontiguousarray(np.broadcast_to(np.atleast_3d(self.pixels[row]), (*self.pixels.shape[1:3], 3)))
         pixels = decode(self.paths[row])
@@ -170,13 +170,15 @@ class Dataset:
         return replace(self, classes=classes, labels=numbers[self.labels], mask_values=values, unchecked=unchecked)
 
     def fingerprints(self) -> dict[str, int]:
-        """For each image, a number that changes with its file or its labels."""
+        """For each image, a number that changes with its content or its labels."""
+        rows = zip(self.images.names, self.images.digests.tolist(), self.label_bytes(), strict=True)
+        return {name: digest_of(digest.to_bytes(8, signed=True) + labels) for name, digest, labels in rows}
+
+    def label_bytes(self) -> Iterator[bytes]:
+        """All that each image's labels say."""
         columns = np.column_stack([self.labels, self.boxes, self.ignored]).astype(np.float64)
-        seeds = (self.images.digests & 0xFFFFFFFF).tolist()  # runs store these, so the orientation stays out
-        if self.masks is not None:
-            values = b"" if self.mask_values is None else self.mask_values.tobytes()
-            seeds = [
-                zlib.crc32(Path(at).read_bytes() + values, seed) for at, seed in zip(self.masks, seeds, strict=True)
-            ]
-        sums = (zlib.crc32(columns[span].tobytes(), seed) for span, seed in zip(spans(self.counts), seeds, strict=True))
-        return dict(zip(self.images.names, sums, strict=True))
+        values = b"" if self.mask_values is None else self.mask_values.tobytes()
+        for row, span in enumerate(spans(self.counts)):
+            mask = b"" if self.masks is None else Path(self.masks[row]).read_bytes() + values
+            unchecked = b"" if self.unchecked is None else np.flatnonzero(self.unchecked[row]).tobytes()
+            yield mask + columns[span].tobytes() + unchecked

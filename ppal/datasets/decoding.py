@@ -1,9 +1,11 @@
 """Decoding many images, of which some may be damaged."""
 
-import zlib
+from contextlib import suppress
 
 from ppal.arrays import Array
 from ppal.datasets.dataset import Images
+from ppal.datasets.identity import file_digest
+from ppal.datasets.images import BadImage
 from ppal.errors import PpalError
 from ppal.threads import ahead
 
@@ -24,12 +26,21 @@ def undecodable(images: Images) -> list[str]:
     return [name for name, fails in zip(images.names, failed, strict=True) if fails]
 
 
-def pixel_checksums(images: Images) -> dict[str, int]:
-    """By name, a checksum that a file's metadata does not move. An image that cannot be decoded has none."""
+def is_damaged(images: Images, row: int) -> bool:
+    """Whether the file's content cannot be decoded. Any other failure, such as a share that is away, may pass."""
+    try:
+        images.rgb(row)
+    except PpalError as error:
+        return isinstance(error, BadImage) and error.damaged
+    return False
 
-    def checksum(row: int) -> int | None:
-        pixels = decoded(images, row)
-        return None if pixels is None else zlib.crc32(pixels.data, pixels.shape[1])
 
-    found = zip(images.names, ahead(checksum, range(len(images)), 32), strict=True)
-    return {name: value for name, value in found if value is not None}
+def changed_files(images: Images) -> list[str]:
+    """The names of the images whose files now hold something else. One that is gone has not changed."""
+
+    def differs(row: int) -> bool:
+        with suppress(OSError):
+            return images.pixels is None and file_digest(images.paths[row]) != images.digests[row]
+        return False
+
+    return [name for name, found in zip(images.names, ahead(differs, range(len(images)), 32), strict=True) if found]

@@ -42,11 +42,11 @@ def _shortened(digest: bytes) -> int:
     return int.from_bytes(digest[:8], signed=True)
 
 
-def user_memo(kind: str, paths: Sequence[str]) -> Path | None:
+def user_memo(kind: str, paths: Sequence[str], folder: str = "") -> Path | None:
     """Where to remember something of a data set's files. Its own folder may be read-only, and is the user's."""
     if len(paths) < WORTH_REMEMBERING:
         return None
-    name = hashlib.sha256(os.fsencode(f"{min(paths)}\0{max(paths)}")).hexdigest()[:24]
+    name = hashlib.sha256(os.fsencode(folder or f"{min(paths)}\0{max(paths)}")).hexdigest()[:24]
     return user_cache_path("ppal") / f"{kind}-{name}.safetensors"
 
 
@@ -106,10 +106,11 @@ class Identified:
         """1 for content that has appeared since `settle` was last called."""
         return self.table[:, 4]
 
-    def settle(self) -> None:
-        if self.new.any():
+    def settle(self, elsewhere: Path | None = None) -> None:
+        """Count none of this content as new from now on, in the memo that it came with or in one `elsewhere`."""
+        if self.new.any() or elsewhere:
             self.new[:] = 0
-            self.memo.save(self.keys, self.table)
+            (Memo(elsewhere, self.table) if elsewhere else self.memo).save(self.keys, self.table)
 
 
 def identify(paths: Sequence[str], memo_file: Path | None, progress: Progress, prefix: int = 0) -> Identified:
@@ -119,7 +120,7 @@ def identify(paths: Sequence[str], memo_file: Path | None, progress: Progress, p
     """
     table, faults = np.zeros((len(paths), 5), np.int64), {}
     memo = Memo(memo_file, table)
-    keys = np.fromiter(_stamps(paths, prefix), np.int64, len(paths)) if memo_file else np.zeros(len(paths), np.int64)
+    keys = np.fromiter(_stamps(paths, prefix), np.int64, len(paths))
     unknown, before = memo.fill(keys, table), memo.rows[memo.rows[:, 4] == 0, 3]
 
     def read(rows: Ints) -> int:

@@ -1,7 +1,7 @@
 """Label Studio's full JSON export."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 from urllib.parse import unquote
@@ -19,13 +19,29 @@ _REMARKS = ("relation", "choices", "textarea", "rating", "number", "taxonomy", "
 
 @dataclass(frozen=True)
 class Task:
-    """A task, with the one annotation that counts: ground truth first, then the newest."""
+    """A task, with its foremost annotation: ground truth, or else the newest. A converted one comes last."""
 
     data: dict[str, Any]
     place: str
     state: Literal["labelled", "skipped", "pending"]
     annotation: dict[str, Any]
     precedence: tuple[bool, str]  # whether it is ground truth, and its time
+    origin: dict[str, Any]  # the task as exported
+    updated: str  # when any of its annotations last changed
+    others: tuple[Task, ...] = ()  # the task with each of its other annotations that was not skipped, foremost first
+
+    @property
+    def annotator(self) -> str:
+        """The user's number on the server; empty if the export does not say."""
+        user = self.annotation.get("completed_by")
+        user = user.get("id", user.get("email")) if isinstance(user, dict) else user
+        return "" if user is None else str(user)
+
+    @property
+    def rivals(self) -> list[Task]:
+        """Each other annotator's newest annotation. Ground truth has no rival."""
+        newest = {one.annotator: one for one in reversed(self.others) if not one.converted}
+        return [one for user, one in newest.items() if user != self.annotator and not self.precedence[0]]
 
     @property
     def image(self) -> str:
@@ -59,9 +75,13 @@ def tasks_of(content: Any, source: str) -> list[Task]:
         try:
             made = objects(item.get("annotations") or [], "'annotations'")
             live = [one for one in made if not flag(one.get("was_cancelled"), "was_cancelled")]
-            chosen: dict[str, Any] = max(reversed(live or made), key=_precedence, default={})
             state: Any = "labelled" if live else "skipped" if made else "pending"
-            tasks.append(Task(item["data"], place, state, chosen, _precedence(chosen)))
+            updated = utc(item.get("updated_at"))
+            each = [
+                Task(item["data"], place, state, one, _precedence(one), item, updated) for one in live or made or [{}]
+            ]
+            each.sort(key=lambda task: (task.precedence[0], not task.converted, task.precedence[1]))
+            tasks.append(replace(each[-1], others=tuple(each[-2::-1]) if live else ()))
         except PpalError as error:
             raise PpalError(f"{source}: {place}: {error}") from error
     return tasks

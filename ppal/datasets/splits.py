@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ppal.datasets.dataset import Dataset, base_name, copies
+from ppal.datasets.groups import ALL_ALIKE, draw_groups, find_groups, has_near_copy, signatures
 from ppal.datasets.masks import value_counts
 from ppal.datasets.records import Problem
 from ppal.datasets.sides import read_sides
@@ -24,6 +25,7 @@ class Data:
     train: Dataset
     val: Dataset
     problems: list[Problem]
+    drawn_from: Dataset | None = None  # both sets in their first order, if ppal made the split
 
     def require_usable(self) -> None:
         """Raise the first fault that rules out training."""
@@ -36,19 +38,26 @@ class Data:
                 raise PpalError(f"the {name} data ({len(part)} images) holds no labels")
 
 
-def load(data: Path, val_data: Path | None = None, holdout: float | None = None, ignore: int | None = None) -> Data:
+def load(
+    data: Path,
+    val_data: Path | None = None,
+    holdout: float | None = None,
+    ignore: int | None = None,
+    progress: Progress | None = None,
+) -> Data:
     """Read and check a data set.
 
     Evaluation uses `val_data`, or else the data's own validation and test splits together, or else a hold-out of 20%
-    that depends on the file names alone. A `holdout` share overrides the data's own splits. `ignore` is the mask value
-    that is no class, beside 255; by default, a class named void or the like, and the value past the last class.
+    that keeps near copies together. A `holdout` share overrides the data's own splits. `ignore` is the mask value that
+    is no class, beside 255; by default, a class named void or the like, and the value past the last class.
     """
     if val_data and holdout:
         raise PpalError("give either val_data or holdout, not both")
     problems: list[Problem] = []
-    train, val = read_sides(data, problems, ignore, Progress())
+    progress = progress or Progress()
+    train, val = read_sides(data, problems, ignore, progress)
     if val_data:
-        whole, held = read_sides(val_data, problems, ignore, Progress())
+        whole, held = read_sides(val_data, problems, ignore, progress)
         val = held or whole
     elif holdout:
         train, val = train + val, []
@@ -75,8 +84,8 @@ def load(data: Path, val_data: Path | None = None, holdout: float | None = None,
         problems.append(Problem(str(data), "", "the evaluation images are the training images; holding some out"))
         held_out = None
     if not held_out:
-        pool, held_out = _hold_out(pool, holdout or HOLDOUT)
-    return Data(_without(pool, held_out, problems), held_out, problems)
+        return Data(*_hold_out(pool, holdout or HOLDOUT, problems, progress), problems, drawn_from=pool)
+    return Data(_without(pool, held_out, problems, progress), held_out, problems)
 
 
 @dataclass(frozen=True)
@@ -90,21 +99,22 @@ class Summary:
     task: str
 
 
-def load_all(path: Path, ignore: int | None = None) -> tuple[Dataset, list[Problem]]:
+def load_all(path: Path, ignore: int | None = None, progress: Progress | None = None) -> tuple[Dataset, list[Problem]]:
     """All splits as one set, with the problems that `load` would find. The caller must heed the fatal ones."""
     problems: list[Problem] = []
-    sides = [side for side in read_sides(path, problems, ignore, Progress()) if side]
+    progress = progress or Progress()
+    sides = [side for side in read_sides(path, problems, ignore, progress) if side]
     if not sides:
         raise PpalError(f"{path}: holds no labels")
     classes = tuple(dict.fromkeys(name for side in sides for part in side for name in part.classes))
     joined = [_join(side, classes, problems) for side in sides]
     if len(joined) == 2:
-        _without(joined[0], joined[1], problems)
+        _without(joined[0], joined[1], problems, progress)
     return _join(joined, classes, []), problems
 
 
-def summarise(path: Path, ignore: int | None = None) -> Summary:
-    whole, problems = load_all(path, ignore)
+def summarise(path: Path, ignore: int | None = None, progress: Progress | None = None) -> Summary:
+    whole, problems = load_all(path, ignore, progress)
     counts = np.bincount(whole.labels, minlength=len(whole.classes))
     if whole.mask_values is not None:
         counts = np.bincount(whole.mask_values, value_counts(whole)[0].sum(0), 256)[: len(counts)].astype(np.int64)
@@ -112,15 +122,22 @@ def summarise(path: Path, ignore: int | None = None) -> Summary:
     return Summary(len(whole), len(whole.labels), classes, problems, whole.task)
 
 
-def _hold_out(whole: Dataset, share: float) -> tuple[Dataset, Dataset]:
-    """Split by a hash of each file's own name. Class folders often number their files alike, so repeats count too."""
+def _hold_out(whole: Dataset, share: float, problems: list[Problem], progress: Progress) -> tuple[Dataset, Dataset]:
+    """Draw whole groups, by a hash of each one's first file name. Class folders may number their files alike."""
     repeats: Counter[str] = Counter()
     hashes = []
     for name in whole.images.names:
         repeats[own := base_name(name)] += 1
         hashes.append(hashlib.sha1(os.fsencode(f"{own}/{repeats[own]}")).hexdigest())
-    held, rest = np.split(np.argsort(hashes), [max(1, round(len(whole) * share))])
-    return whole.take(np.sort(rest)), whole.take(np.sort(held))
+    groups, narrowed = find_groups(signatures(whole.images, progress))
+    if narrowed:
+        problems.append(Problem("", "", ALL_ALIKE))
+    leaders = np.array(sorted(set(groups.tolist()), key=hashes.__getitem__), np.int64)
+    drawn = draw_groups(np.bincount(groups)[leaders].tolist(), max(1, round(len(whole) * share)))
+    held = np.isin(groups, leaders[drawn])
+    if len(whole) > 1 and (held.all() or not held.any()):
+        problems.append(Problem("", "", "too few of the images differ to hold some out; give --val-data", fatal=True))
+    return whole.take(np.flatnonzero(~held)), whole.take(np.flatnonzero(held))
 
 
 def _join(parts: list[Dataset], classes: tuple[str, ...], problems: list[Problem]) -> Dataset:
@@ -139,10 +156,17 @@ def _join(parts: list[Dataset], classes: tuple[str, ...], problems: list[Problem
     return whole
 
 
-def _without(pool: Dataset, val: Dataset, problems: list[Problem]) -> Dataset:
-    """The pool less the evaluation images and exact copies of them, which would inflate the score."""
+def _without(pool: Dataset, val: Dataset, problems: list[Problem], progress: Progress) -> Dataset:
+    """The pool less exact copies of evaluation images, which would inflate the score. Near copies are counted."""
     twins = copies(pool.images, val.images)
     for row, twin in twins.items():
         message = f"the same as the evaluation image {val.images.paths[twin]}; left out of the pool"
         problems.append(Problem(pool.images.paths[row], "", message))
-    return pool.take(np.delete(np.arange(len(pool)), list(twins))) if twins else pool
+    pool = pool.take(np.delete(np.arange(len(pool)), list(twins))) if twins else pool
+    if pool.images.pixels is None:  # a packed set's splits are the published ones
+        crossing = has_near_copy(signatures(val.images, progress), signatures(pool.images, progress))
+        if names := val.images.take(np.flatnonzero(crossing)).names:
+            message = f"{len(names):,} of the {len(val):,} evaluation images have a near copy among the training images"
+            advice = "so scores run high; al.holdout=0.2 draws a split that keeps such images together"
+            problems.insert(0, Problem("", "", f"{message} ({some(names, 3)}), {advice}"))
+    return pool

@@ -1,30 +1,33 @@
 """Reading what annotators did with a batch."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-
-from ppal.datasets import Problem, tidy
-from ppal.datasets.assemble import likeness, mend
+from ppal.datasets import Problem
+from ppal.datasets.agreement import same_labels, same_places
 from ppal.datasets.coco import parse_coco
 from ppal.datasets.cvat import image_frames
 from ppal.datasets.dataset import base_name
 from ppal.datasets.documents import parse_json, parse_xml
 from ppal.datasets.frames import UNKNOWN, Frame
-from ppal.datasets.label_studio import frame_of, is_label_studio, tasks_of, utc
+from ppal.datasets.label_studio import Task, frame_of, is_label_studio, tasks_of, utc
 from ppal.datasets.records import Box
 from ppal.errors import PpalError, some
 from ppal.labeling.batch import MANIFEST, Batch
+from ppal.labeling.edits import renamed, wiped
 from ppal.labeling.returns import documents
+from ppal.labeling.shapes import Label, Shapes
 
-State = Literal["labelled", "skipped", "pending", "unknown"]
-Label = tuple[str, float, float, float, float, bool]  # class, x1, y1, x2, y2, ignored
+type State = Literal["labelled", "skipped", "pending", "unknown"]
+type Author = dict[str, list[str]]
+"""What an export tells of who answered, and where: `tool`, and perhaps `user`, `project`, `task` or `job`."""
 
-_ROUNDING = 0.03  # pixels: CVAT writes two decimals, and COCO's far corner is the sum of two such values
+type Keys = Mapping[tuple[str, str], str]
+"""What to call each image, by its batch's name and its own. One that is not listed has been replaced."""
+
 _FORMATS = "Label Studio's JSON, CVAT for images 1.1, or CVAT's COCO 1.0"
 
 
@@ -34,8 +37,15 @@ class Answer:
 
     image: str
     state: State
-    boxes: list[Label]
-    time: str | None  # of the last edit, in UTC, if the tool tells it
+    boxes: list[Label] = field(default_factory=list)
+    time: str | None = None  # of the last edit, in UTC, if the tool tells it
+    batch: str = ""
+    author: Author = field(default_factory=dict)
+    classes: tuple[str, ...] | None = None  # for boxes: those that the annotator could choose from
+    ground_truth: bool = False
+    as_sent: bool = False  # nothing shows that anyone looked at the image
+    task_time: str | None = None  # of the last change to any of the task's annotations
+    others: tuple[Answer, ...] = ()  # other people's answers for the image
 
 
 @dataclass(frozen=True)
@@ -44,11 +54,16 @@ class Answers:
     notes: list[Problem]
 
 
-def read_answers(path: Path, batches: Sequence[Batch], reviewed: bool = False) -> Answers:
+def same_author(one: Author, other: Author) -> bool:
+    """Whether nothing that both tell sets them apart."""
+    return all(set(one[fact]) & set(other[fact]) for fact in one.keys() & other.keys())
+
+
+def read_answers(path: Path, batches: Sequence[Batch], reviewed: bool = False, keys: Keys | None = None) -> Answers:
     """Read an export of any of `batches`. With `reviewed`, what returns just as it was sent counts as confirmed."""
     if (path / MANIFEST).is_file():
         raise PpalError(f"{path}: this is a batch as it was sent; name the annotation tool's export")
-    reader = Reader(batches, reviewed)
+    reader = Reader(batches, reviewed, keys)
     found = {source: reader.add(data, source) for source, data in documents(path)}
     if not any(found.values()):
         raise PpalError(f"{path}: found no export of {_FORMATS}")
@@ -59,18 +74,17 @@ def read_answers(path: Path, batches: Sequence[Batch], reviewed: bool = False) -
 class Reader:
     """Gathers the answers in one export, which may have several files. `batches` come oldest first."""
 
-    def __init__(self, batches: Sequence[Batch], reviewed: bool) -> None:
+    def __init__(self, batches: Sequence[Batch], reviewed: bool, keys: Keys | None = None) -> None:
         self.notes: list[Problem] = []
         self._reviewed = reviewed
         rows = [(batch, row) for batch in batches for row in range(len(batch.images))]
         self._by_id = {(batch.name, batch.images.names[row]): (batch, row) for batch, row in rows}
         self._by_stem = {batch.stem(row): (batch, row) for batch, row in rows}
-        self._last_sent = {batch.images.names[row]: batch.images.digests[row] for batch, row in rows}
-        self._classes = {tidy(name): name for batch in batches for name in batch.classes}
+        self._keys = {ids: ids[1] for ids in self._by_id} if keys is None else keys
+        self._shapes = Shapes((name for batch in batches for name in batch.classes), self.notes)
         self._touched: dict[str, Batch] = {}
-        self._found: dict[str, list[tuple[tuple[bool, bool, str], Answer]]] = {}
+        self._found: dict[str, list[Answer]] = {}
         self._strangers: list[str] = []
-        self._untouched = 0
 
     def add(self, data: bytes, source: str) -> bool:
         """Read one file; False if it is of another kind than the tools' exports."""
@@ -92,31 +106,33 @@ class Reader:
             raise PpalError(f"{source}: none of its images ({some(self._strangers, 3)}) is from these batches")
         if self._strangers:
             self._note(source, "", f"{some(self._strangers)} are from none of these batches, and have no labels")
-        if self._untouched:
-            advice = "they stay pending, unless you say that the batch was reviewed (--reviewed)"
-            self._note(source, "", f"{self._untouched} images came back just as they were sent; {advice}")
-        answers = []
-        for name in dict.fromkeys(name for batch in self._touched.values() for name in batch.images.names):
-            found = self._found.get(name) or [((False, False, ""), Answer(name, "pending", [], None))]
-            rank, best = max(found, key=lambda one: one[0])
-            rivals = (other for same_rank, other in found if same_rank == rank and other is not best)
-            if any(other.state != best.state or not same_labels(other.boxes, best.boxes) for other in rivals):
-                raise PpalError(f"{source}: {name} is there twice, with different labels; export one task at a time")
-            answers.append(best)
+        sent = ((batch.name, name) for batch in self._touched.values() for name in batch.images.names)
+        images = dict.fromkeys(self._keys[ids] for ids in sent if ids in self._keys)
+        answers = [_foremost(self._found.get(image) or [Answer(image, "pending")], source) for image in images]
         return Answers(answers, self.notes)
 
     def _label_studio(self, data: bytes, source: str) -> None:
         for task in tasks_of(parse_json(data, source), source):
             ids = str(task.data.get("batch_id")), str(task.data.get("image_id"))
             known = self._by_id.get(ids) or self._named(task.image)
-            if not self._recognised(known, source, task.image or task.place, task.state == "labelled") or not known:
-                continue
-            batch, row = known
-            if task.state == "labelled":
-                frame = frame_of(task, source, tuple(batch.images.sizes[row].tolist()))
-                self._answer(frame, batch, row, source, task.precedence, submitted=not task.converted)
-            elif task.state == "skipped":
-                self._keep(batch.images.names[row], "skipped", [], task.precedence)
+            if self._recognised(known, source, task.image or task.place, task.state == "labelled") and known:
+                for one in (task, *task.rivals) if task.state != "pending" else ():
+                    self._annotation(one, *known, source)
+
+    def _annotation(self, task: Task, batch: Batch, row: int, source: str) -> None:
+        origin = task.origin
+        told = {"user": task.annotator, "project": origin.get("project"), "task": origin.get("created_at")}
+        facts: dict[str, Any] = {"author": _author("Label Studio", told), "task_time": task.updated or None}
+        facts |= {"ground_truth": task.precedence[0], "time": task.precedence[1] or None}
+        if task.state == "skipped":
+            return self._keep(batch, row, "skipped", [], **facts)
+        frame = frame_of(task, source, tuple(batch.images.sizes[row].tolist()))
+        if frame.unknown:
+            return self._keep(batch, row, "unknown", [], **facts)
+        labels = self._shapes.labels(frame, batch, row, source)
+        # Whatever has become of its labels since, a converted annotation has no box that was not suggested.
+        as_sent = task.converted and bool(same_places(labels, _suggested(batch, row)).any(1).all())
+        self._answer(batch, row, labels, source, as_sent, classes=batch.classes, **facts)
 
     def _cvat_xml(self, data: bytes, source: str) -> bool:
         root = parse_xml(data, source)
@@ -128,7 +144,13 @@ class Reader:
             time = max((utc(item.text) for item in root.iterfind("meta//updated")), default="")
         except PpalError as error:
             raise PpalError(f"{source}: {error}") from error
-        self._cvat(image_frames(root, source), source, time)
+        frames = image_frames(root, source)
+        declared = {one.findtext("name", ""): one.findtext("color", "") for one in root.iterfind("meta/*/labels/label")}
+        task, job = root.findtext("meta/task/id"), root.findtext("meta/job/id")
+        authors = [
+            _author("CVAT", {"task": image.get("task_id") or task, "job": job}) for image in root.iterfind("image")
+        ]
+        self._cvat(frames, authors, declared, source, time or None)
         return True
 
     def _cvat_coco(self, data: bytes, source: str) -> None:
@@ -146,13 +168,37 @@ class Reader:
             raise PpalError(f"{source}: COCO has no place for the images' classes; export as CVAT for images 1.1")
         if UNKNOWN in classes:
             self._note(source, "", f"COCO has no place for {UNKNOWN} tags; if any were set, import CVAT's XML instead")
-        self._cvat(frames, source, "")
+        self._cvat(frames, [_author("CVAT", {})] * len(frames), dict.fromkeys(classes, ""), source, None)
 
-    def _cvat(self, frames: list[Frame], source: str, time: str) -> None:
-        for frame in frames:
+    def _cvat(
+        self, frames: list[Frame], authors: list[Author], declared: dict[str, str], source: str, time: str | None
+    ) -> None:
+        """`declared` has the labels of the task, and their colours."""
+        returned: dict[str, list[tuple[int, list[Label], Author]]] = {}
+        for frame, author in zip(frames, authors, strict=True):
             known = self._named(frame.name)
             if self._recognised(known, source, frame.name, bool(frame.boxes or frame.tags or frame.unread)) and known:
-                self._answer(frame, *known, source, (False, time), submitted=False)
+                batch, row = known
+                if frame.unknown:
+                    self._keep(batch, row, "unknown", [], author=author, time=time)
+                else:
+                    returned.setdefault(batch.name, []).append(
+                        (row, self._shapes.labels(frame, *known, source), author)
+                    )
+        declared = {self._shapes.spelled(name): shade for name, shade in declared.items() if name != UNKNOWN}
+        for name, found in returned.items():
+            batch = self._touched[name]
+            pairs = [(_suggested(batch, row), labels) for row, labels, _ in found]
+            if change := renamed(pairs, batch.classes, declared, self._reviewed):
+                raise PpalError(
+                    f"{source}: the label {change[0]!r} seems to have been renamed to {change[1]!r} in the tool; "
+                    "give it its name back there, and export again"
+                )
+            offered = tuple(one for one in batch.classes if one in declared or not declared)
+            gone = {*batch.classes} - {*offered} | (set() if self._reviewed else wiped(pairs))
+            for (row, labels, author), (sent, _) in zip(found, pairs, strict=True):
+                as_sent = same_labels(labels, [one for one in sent if one[0] not in gone])
+                self._answer(batch, row, labels, source, as_sent, author=author, time=time, classes=offered)
 
     def _named(self, name: str) -> tuple[Batch, int] | None:
         """Label Studio puts eight digits before an upload's name, and CVAT puts _1 after one that clashes."""
@@ -169,77 +215,63 @@ class Reader:
             return False
         batch, row = known
         self._touched[batch.name], image = batch, batch.images.names[row]
-        current = bool(batch.images.digests[row] == self._last_sent[image])
+        current = (batch.name, image) in self._keys
         if has_labels and not current:
             self._note(source, image, "was sent again since its file changed; its earlier labels are passed over")
         return current
 
-    def _answer(
-        self, frame: Frame, batch: Batch, row: int, source: str, precedence: tuple[bool, str], submitted: bool
-    ) -> None:
-        """`submitted` says that someone is known to have looked at the image."""
-        name = batch.images.names[row]
-        if frame.unknown:
-            return self._keep(name, "unknown", [], precedence)
-        labels = self._labels(frame, batch, row, source)
-        sent: list[Label] = [(label, x1, y1, x2, y2, False) for label, (x1, y1, x2, y2), _ in batch.suggested[row]]
-        if not (submitted or self._reviewed) and same_labels(labels, sent):
-            self._untouched += 1
+    def _answer(self, batch: Batch, row: int, labels: list[Label], source: str, as_sent: bool, **facts: Any) -> None:
+        if as_sent and not self._reviewed:
+            self._keep(batch, row, "pending", labels, as_sent=True, **facts)
         elif batch.task == "classification" and not labels:
-            self._note(source, name, "was given no class; taken as skipped")
-            self._keep(name, "skipped", [], precedence)
+            self._note(source, batch.images.names[row], "was given no class; taken as skipped")
+            self._keep(batch, row, "skipped", [], **facts)
         else:
-            self._keep(name, "labelled", labels, precedence)
+            self._keep(batch, row, "labelled", labels, as_sent=as_sent, **facts)
 
-    def _labels(self, frame: Frame, batch: Batch, row: int, source: str) -> list[Label]:
-        name, (width, height) = batch.images.names[row], batch.images.sizes[row].tolist()
-        where = f"{source}: {frame.place} ({name})"
-        if frame.unread:
-            raise PpalError(f"{where}: a shape of the kind {frame.unread[0]} gives no box; redraw or delete it")
+    def _keep(self, batch: Batch, row: int, state: State, boxes: list[Label], **facts: Any) -> None:
+        image = self._keys[batch.name, batch.images.names[row]]
         if batch.task == "classification":
-            if frame.boxes or len(set(frame.tags)) > 1:
-                raise PpalError(f"{where}: has {'boxes' if frame.boxes else some(frame.tags)}; give it one class")
-            return [(self._class(tag, source), 0, 0, width, height, False) for tag in frame.tags[:1]]
-        if frame.tags:
-            if not frame.boxes and (known := [tag for tag in frame.tags if tidy(tag) in self._classes]):
-                raise PpalError(f"{where}: has the tag {known[0]!r} but no box; draw the box or delete the tag")
-            self._note(source, name, f"its tags ({some(frame.tags)}) are not kept")
-        across, down = frame.size or (width, height)
-        # Percentages hold for a scaled copy too.
-        if abs(across * height / (down * width) - 1) > 0.02 if frame.relative else (across, down) != (width, height):
-            raise PpalError(f"{where}: was labelled as {across}×{down}, but is {width}×{height} after EXIF rotation")
-        written = np.array([box.corners for box in frame.boxes], np.float64).reshape(-1, 4)
-        corners, kept, faults = mend(
-            written * ([width, height] * 2 if frame.relative else 1), np.array([[width, height]])
-        )
-        self.notes += [Problem(source, frame.boxes[at].place, message) for at, message in faults]
-        if frame.boxes and not kept.any():
-            raise PpalError(f"{where}: none of its boxes has an area inside the image; redraw or delete them")
-        rows = zip(frame.boxes, corners.round(4).tolist(), kept, strict=True)
-        return [(self._class(box.label, source), a, b, c, d, box.ignored) for box, (a, b, c, d), keep in rows if keep]
-
-    def _class(self, written: str, source: str) -> str:
-        if written in self._classes:
-            return self._classes[written]
-        if not (name := tidy(written)):
-            raise PpalError(f"{source}: a label is blank")
-        if name not in self._classes and (alike := [one for one in self._classes if likeness(one) == likeness(name)]):
-            raise PpalError(f"{source}: the label {name!r} is nearly the class {alike[0]!r}; rename it")
-        return self._classes.setdefault(name, name)
-
-    def _keep(self, image: str, state: State, boxes: list[Label], precedence: tuple[bool, str]) -> None:
-        answer = Answer(image, state, boxes, precedence[1] or None)
-        self._found.setdefault(image, []).append(((state != "skipped", *precedence), answer))
+            facts.pop("classes", None)
+        self._found.setdefault(image, []).append(Answer(image, state, boxes, batch=batch.name, **facts))
 
     def _note(self, source: str, place: str, message: str) -> None:
         self.notes.append(Problem(source, place, message))
 
 
-def same_labels(these: Sequence[Sequence[Any]], those: Sequence[Sequence[Any]]) -> bool:
-    """Whether two lists of `Label`s have the same boxes in any order, within rounding."""
-    if len(these) != len(those) or not these:
-        return len(these) == len(those)
-    kinds = [[f"{label[5]}{label[0]}" for label in labels] for labels in (these, those)]
-    first, second = (np.array([label[1:5] for label in labels]) for labels in (these, those))
-    near = (np.abs(first[:, None] - second) <= _ROUNDING).all(2) & (np.array(kinds[0])[:, None] == np.array(kinds[1]))
-    return bool(near.any(0).all() and near.any(1).all())
+def _author(tool: str, facts: Mapping[str, object]) -> Author:
+    return {"tool": [tool]} | {name: [str(value).strip()] for name, value in facts.items() if value not in (None, "")}
+
+
+def _suggested(batch: Batch, row: int) -> list[Label]:
+    return [(label, x1, y1, x2, y2, False) for label, (x1, y1, x2, y2), _ in batch.suggested[row]]
+
+
+def _foremost(found: list[Answer], source: str) -> Answer:
+    """One image's answers in one export: each person's newest, of which the first carries the others.
+
+    What somebody drew outranks what came back as it was sent, and that outranks a skip.
+    """
+
+    def standing(answer: Answer) -> tuple[bool, bool]:
+        return answer.state in ("labelled", "unknown"), not answer.as_sent
+
+    def rank(answer: Answer) -> tuple[bool, str]:
+        return answer.ground_truth, answer.time or ""
+
+    best = max(map(standing, found))
+    people: dict[str, Answer] = {}
+    for answer in sorted((one for one in found if standing(one) == best), key=rank, reverse=True):
+        # A user of Label Studio is one person in all of a project's tasks, even if an image was imported twice.
+        by_user = answer.author.get("tool") == ["Label Studio"]
+        person = repr({fact: told for fact, told in answer.author.items() if fact != "task" or not by_user})
+        first = people.setdefault(person, answer)
+        differ = first.state != answer.state or not same_labels(first.boxes, answer.boxes)
+        if differ and rank(first) == rank(answer) and not answer.as_sent:
+            raise PpalError(
+                f"{source}: {answer.image} is there twice, with different labels; export one task at a time"
+            )
+        if tasks := sorted({*first.author.get("task", ()), *answer.author.get("task", ())}):
+            people[person] = replace(first, author=first.author | {"task": tasks})
+    first, *others = people.values()
+    return replace(first, others=tuple(others))

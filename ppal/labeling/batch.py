@@ -21,7 +21,7 @@ from ppal.files import write_bytes
 from ppal.predictions import Predictions
 
 MANIFEST = "manifest.json"
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = 2  # version 1 differs only in how its digests were made
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ import numpy as np
 
 from ppal.cells import as_text
 from ppal.datasets import IGNORE_MARK
+from ppal.datasets.decoding import changed_files
+from ppal.errors import PpalError, some
 from ppal.files import write_bytes
 from ppal.labeling import cvat, label_studio
 from ppal.labeling.batch import MANIFEST, Batch, write_manifest
@@ -28,6 +30,8 @@ def write_batch(batch: Batch, folder: Path, root: Path) -> None:
         suffix, content = for_browsers(batch.images, row)
         files.append(folder / label_studio.IMAGES / f"{batch.stem(row)}{suffix}")
         write_bytes(files[-1], content)
+    if changed := changed_files(batch.images):  # their labels would be taken for those of other pixels
+        raise PpalError(f"{some(changed, 3)} changed while the batch was picked; run the same command again")
     write_bytes(folder / "picks.csv", _picks(batch).encode("utf-8-sig"))  # the mark tells Excel the encoding
     write_sheets(batch, files, folder)
     urls = [label_studio.local_url(folder, file) for file in files]

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from ppal.datasets.folders import files_in
 from ppal.errors import PpalError
 from ppal.labeling import label_studio
-from ppal.labeling.answers import Answers, Reader
+from ppal.labeling.answers import Answers, Keys, Reader
 from ppal.labeling.batch import Batch
 
 _TASKS_A_REQUEST = 100
@@ -57,11 +57,13 @@ def push(batch: Batch, folder: Path, url: str, token: str, project: int | None) 
         return project
 
 
-def pull(url: str, token: str, project: int, batches: Sequence[Batch], reviewed: bool = False) -> Answers:
+def pull(
+    url: str, token: str, project: int, batches: Sequence[Batch], reviewed: bool = False, keys: Keys | None = None
+) -> Answers:
     """What annotators have done with `batches` so far."""
     with _connected(url, token, project) as client:
         data = b"".join(client.projects.exports.download_sync(project, export_type="JSON", download_all_tasks=True))
-    reader, source = Reader(batches, reviewed), f"Label Studio's project {project}"
+    reader, source = Reader(batches, reviewed, keys), f"Label Studio's project {project}"
     if not reader.add(data, source):
         raise PpalError(f"{url}: the server's answer is not a Label Studio export")
     return reader.result(source)

@@ -16,24 +16,25 @@ from ppal.errors import PpalError, unknown
 from ppal.files import write_bytes
 from ppal.learners import ranks, tasks
 from ppal.learners.engine.checkpoints import checksum
-from ppal.learners.engine.configs import flatten, read_config, with_options
+from ppal.learners.engine.configs import config_text, flatten, read_config, with_options
 from ppal.loop.budget import Budget
 from ppal.loop.equipment import check_amounts, choose_strategy, create_learners, trial_sample
 from ppal.loop.folder import CONFIG_FILE, claim, locked
 from ppal.loop.initial import chosen_set, drawn_set, restrict
 from ppal.loop.known import known_classes, only_classes
-from ppal.loop.ledger import Ledger
+from ppal.loop.ledger import FORMAT_VERSION, Ledger
 from ppal.loop.oracle import HeldOutOracle
 from ppal.loop.rounds import run_rounds
 from ppal.loop.run import Run
 from ppal.loop.settings import Settings
 from ppal.loop.state import State
 from ppal.loop.stored import Outcome
+from ppal.loop.upgrade import kept_split, upgrade, with_split
 from ppal.progress import Progress
 from ppal.strategies import Selection, Strategy
 
 # What may change between the sittings of one run. Files are compared by their content, so they may move.
-_FREE_KEYS = re.compile(
+FREE_KEYS = re.compile(
     r"al\.(data|val_data|unlabelled|rounds|target|target_metric|checkpoint_seconds|keep_predictions|embedding_cache)$"
     r"|(work_dir|visualizer|vis_backends|log_level|log_processor|default_hooks\.logger|env_cfg)\b"
     r"|\w+_dataloader\.(num_workers|persistent_workers)$"
@@ -58,6 +59,7 @@ def run(
     work_dir: Path | None = None,
     progress: Progress | None = None,
     checked: Callable[[Plan], None] = lambda plan: None,
+    peers: Sequence[Path] = (),
 ) -> Outcome:
     """Run an experiment, or take up the one in `work_dir`. Under torchrun, every rank calls this.
 
@@ -66,6 +68,7 @@ def run(
         detector: a name such as "atss", or an MMDetection config file.
         options: overrides by dotted key, such as `{"al.data": "data/pets", "train_cfg.max_epochs": 4}`.
         checked: called on the first rank once all is checked, before the folder is touched.
+        peers: the folders of the runs that this one is compared with, and must share its hold-out with.
     """
     options = {key: str(value) if isinstance(value, Path) else value for key, value in (options or {}).items()}
     progress = progress or Progress()
@@ -75,7 +78,7 @@ def run(
         named = "al.data" in options or own.get("al", {}).get("data") or not detector
         naming = own if named else tasks.compose("detection", own, detector, options)
         source = _settings(naming.get("al", {}), options)
-        data = team.lead(lambda: datasets.load(source.data, source.val_data, source.holdout, source.ignore))
+        data = team.lead(lambda: datasets.load(source.data, source.val_data, source.holdout, source.ignore, progress))
         data.require_usable()
         task = data.train.task
         cfg = tasks.compose(task, own, detector, options)
@@ -87,6 +90,8 @@ def run(
             settings = settings.model_copy(update={"strategy": began})
         settings, strategy = choose_strategy(settings, task)
 
+        if split := team.lead(lambda: kept_split(data, [ledger, *map(Ledger, peers)], progress)):
+            data = with_split(data, split)
         whole = restrict(data.train, settings)
         pool, hidden, val = whole.images, whole, data.val
         if settings.known is not None:
@@ -110,14 +115,23 @@ def run(
             setup: dict[str, Any] = {"config": _identity(cfg, settings, hidden.classes, first[0])}
             setup |= {"pool": whole.fingerprints(), "evaluation": val.fingerprints()}
             defaults = flatten({"al": Settings().model_dump(mode="json")})
+            began = ledger.setup("config").get("config", {}) if ledger.path.exists() else {}
+            if split and began.get("al.initial", "").startswith(f"{len(first[0])} "):
+                setup["config"]["al.initial"] = began["al.initial"]  # drawn from the pool as it was before its mending
+            if began and ledger.version() < FORMAT_VERSION:
+                with locked(folder):
+                    claim(ledger, {"config": setup["config"]}, defaults)
+                    upgrade(ledger, setup, [data.drawn_from or whole, val], split, progress)
             checked(Plan(settings, strategy, setup, defaults, learner.metric_names))
             stack.enter_context(locked(folder))
             claim(ledger, setup, defaults)
+            if split:
+                ledger.record_setup({"split": vars(split)})
             if settings.known is not None:
                 ledger.record_setup({"open_set": {"known_images": len(hidden)}})
             for key in {"data", "val_data"} & {key for key, value in cfg.al.items() if value}:
                 cfg.al[key] = os.path.abspath(Path(cfg.al[key]).expanduser())  # noqa: PTH100  (links stay as they are)
-            write_bytes(folder / CONFIG_FILE, cfg.pretty_text.encode())
+            write_bytes(folder / CONFIG_FILE, config_text(cfg).encode())
             return bool(ledger.results()["initial"])
 
         begun = team.lead(begin)
@@ -156,7 +170,7 @@ def _identity(cfg: Config, settings: Settings, classes: tuple[str, ...], first: 
     recorded["al.initial"] = f"{len(first)} images (checksum {zlib.crc32(ascii(first.image_ids).encode()):08x})"
     if settings.checkpoint:
         recorded["al.checkpoint"] = checksum(settings.checkpoint)
-    return {key: value for key, value in recorded.items() if not _FREE_KEYS.match(key)}
+    return {key: value for key, value in recorded.items() if not FREE_KEYS.match(key)}
 
 
 def _default_folder(config: str | None, detector: str | None, cfg: Config, settings: Settings) -> Path:

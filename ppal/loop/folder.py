@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,8 @@ def locked(folder: Path) -> Iterator[None]:
         raise PpalError(f"cannot use {folder} as the work folder: {error}") from error
     with closing(lock):
         for scratch in [*folder.glob(f"{SCRATCH_PREFIX}*"), *folder.glob(f"round-*/**/{SCRATCH_PREFIX}*")]:
-            scratch.unlink()  # from a process that was killed while it wrote
+            with suppress(OSError):  # a folder, which its own writer clears away
+                scratch.unlink()  # from a process that was killed while it wrote
         yield
 
 

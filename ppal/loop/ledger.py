@@ -18,8 +18,8 @@ from ppal.learners import Evaluation
 from ppal.loop.entries import from_entries, to_entries
 from ppal.strategies import Selection
 
-FORMAT_VERSION = 2
-"""Version 1 has the same tables, and only lists of boxes as entries, so it is read as it is."""
+FORMAT_VERSION = 3
+"""A run's versions 1 and 2 have the same tables, and are read as they are. `ppal.loop.upgrade` takes them up."""
 
 RESULTS_VERSION = 1
 LEDGER_FILE = "ledger.sqlite"
@@ -46,10 +46,11 @@ class Ledger:
         self.path = folder / LEDGER_FILE
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, writes: bool = False) -> Iterator[sqlite3.Connection]:
+        """With `writes`, one that reads before it writes waits its turn at the start, and cannot fail halfway."""
         try:
             with closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as db, db:
-                db.execute("BEGIN")
+                db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                 version = db.execute("PRAGMA user_version").fetchone()[0]
                 if version > FORMAT_VERSION:
                     raise PpalError(f"{self.path} has ledger format {version}; upgrade ppal to open it")
@@ -61,14 +62,38 @@ class Ledger:
         except sqlite3.DatabaseError as error:
             raise PpalError(f"cannot use the ledger {self.path}: {error}") from error
 
-    def setup(self) -> dict[str, Any]:
-        """What `record_setup` stored; empty in a new ledger."""
+    def version(self) -> int:
         with self._transaction() as db:
-            return {name: json.loads(value) for name, value in db.execute("SELECT name, value FROM setup")}
+            return db.execute("PRAGMA user_version").fetchone()[0]
+
+    def upgrade(self, setup: Mapping[str, Any], score_again: bool) -> None:
+        """Move to today's format, with these parts of the set-up replaced. Scores that are given up are kept there."""
+        if score_again:
+            setup = {
+                **setup,
+                "earlier_scores": [
+                    one["metrics"] | {"per_class": one["per_class"]} for one in self.results()["rounds"]
+                ],
+            }
+        with self._transaction() as db:
+            self._set_setup(db, setup)
+            if score_again:
+                db.execute("DELETE FROM rounds")
+            db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def setup(self, only: str | None = None) -> dict[str, Any]:
+        """What `record_setup` stored, or `only` that part of it; empty in a new ledger."""
+        with self._transaction() as db:
+            rows = db.execute("SELECT name, value FROM setup WHERE name = COALESCE(?, name)", [only])
+            return {name: json.loads(value) for name, value in rows}
 
     def record_setup(self, setup: Mapping[str, Any]) -> None:
         with self._transaction() as db:
-            db.executemany("REPLACE INTO setup VALUES (?, ?)", [(key, json.dumps(one)) for key, one in setup.items()])
+            self._set_setup(db, setup)
+
+    @staticmethod
+    def _set_setup(db: sqlite3.Connection, setup: Mapping[str, Any]) -> None:
+        db.executemany("REPLACE INTO setup VALUES (?, ?)", [(key, json.dumps(one)) for key, one in setup.items()])
 
     def record_query(self, query: int, picks: Selection, answers: Dataset) -> None:
         """A pick that is not among the answers is unknown."""
@@ -149,7 +174,7 @@ class Ledger:
                     }
                 )
             initial = [image for image, _ in picks(0)]
-            unknown = {image for (image,) in db.execute("SELECT image FROM labels WHERE boxes = 'null'")}
+            unknown = self._unknown(db)
             protocol = db.execute("SELECT value FROM setup WHERE name = 'open_set'").fetchone()
         if unknown or protocol:
             _add_open_set_figures(rounds, unknown, len(initial), protocol and json.loads(protocol[0])["known_images"])
@@ -160,6 +185,10 @@ class Ledger:
         results = self.results()
         write_bytes(self.path.parent / RESULTS_FILE, json.dumps(results, indent=1).encode())
         return results
+
+    @staticmethod
+    def _unknown(db: sqlite3.Connection) -> set[str]:
+        return {image for (image,) in db.execute("SELECT image FROM labels WHERE boxes = 'null'")}
 
     @staticmethod
     def _sizes(db: sqlite3.Connection, number: int) -> tuple[int, int]:

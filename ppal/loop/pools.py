@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from ppal import strategies
 from ppal.datasets import Images
 from ppal.datasets.decoding import none_decoded
@@ -53,9 +51,7 @@ def initial_pool(
             raise none_decoded(images)
         return strategies.create(name, {name: options}), embeddings
     outputs, values = Study(images, settings, cache, ranks, progress).run(name, options, num_classes)
-    # A checksum covers only a file's end, so a copy must get the same output too.
-    marks = np.concatenate([shard[outputs.column][:, :4].sum(1) for shard in outputs.shards()])
-    copies = repeats(np.column_stack([images.digests[outputs.rows], images.sizes[outputs.rows], marks]))
+    copies = repeats(images.digests[outputs.rows, None])
     columns = {"loss" if name in SCORERS else "cluster": values, "copy": copies}
     table = Predictions(outputs.image_ids, 0 * outputs.rows, [], [], num_classes=num_classes, image_columns=columns)
     return Strategy(Hardest(name)) if name in SCORERS else Strategy(selector=EqualQuotas(name)), table

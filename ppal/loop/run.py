@@ -30,7 +30,7 @@ class Run:
     Attributes:
         state: what each round trains on and picks from.
         querier: the learner of an open-set strategy's own model, which knows one more class.
-        images_root: the folder of a pool that may change between sittings. Its passes are then added to, not redone.
+        growing: the pool may change between sittings. Its passes are then added to, not redone.
         first_round: the models before it have other classes, so none is compared with or trained on from.
         checkpoint_classes: the classes of the user's checkpoint that the config's `load_from` names, if it is one.
     """
@@ -43,7 +43,7 @@ class Run:
     ledger: Ledger
     ranks: Ranks
     progress: Progress
-    images_root: Path | None = None
+    growing: bool = False
     first_round: int = 0
     checkpoint_classes: tuple[str, ...] = ()
     _subfolder: str = ""
@@ -69,7 +69,7 @@ class Run:
     def predict(self, images: Images, requests: Mapping[str, Request], folder: Path) -> dict[str, list[Path]]:
         """Each request's shards. They lack the images that cannot be decoded, and in a changing pool may hold more."""
         arguments = self.learner, images, requests, folder, self.ranks, self.progress
-        return predict_growing(self.images_root, *arguments) if self.images_root else predict_to_shards(*arguments)
+        return predict_growing(*arguments) if self.growing else predict_to_shards(*arguments)
 
     def remove_predictions(self, folder: Path) -> None:
         def remove() -> None:

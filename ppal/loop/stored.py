@@ -34,7 +34,7 @@ def open_run(folder: Path) -> Outcome:
         data = datasets.load(
             Path(named["data"]), val_data and Path(val_data), named.get("holdout"), named.get("ignore")
         )
-        entries, pool = ledger.entries(), data.train.images
+        entries, pool = ledger.entries(), (data.drawn_from or data.train).images
         labelled = from_entries(pool.take(pool.named(list(entries))), list(entries.values()), data.train)
     return Outcome(folder, ledger.results(), labelled)
 

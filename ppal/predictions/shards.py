@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -12,13 +12,14 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from ppal.arrays import Array, Ints, ranges, starts
+from ppal.arrays import Array, Ints, ranges, spans, starts
 from ppal.errors import PpalError
 from ppal.files import write_bytes
 from ppal.predictions.checks import checked, checked_column
 from ppal.predictions.table import Predictions, ProbsKind
 
 FORMAT_VERSION = 1
+DIGEST_COLUMN = "digest"  # of the file that was predicted on; ppal's own passes write it
 _KINDS = ("image", "instance")
 _WORTH_SLICING = 50_000  # a column of fewer values is quicker to read whole
 
@@ -67,6 +68,18 @@ class Shards:
 
     def shards(self) -> Iterator[Predictions]:
         return map(_Stored, self._shards)
+
+    def __contains__(self, column: str) -> bool:
+        return all(column in shard for shard in self.shards())
+
+    def digests(self) -> Ints:
+        return np.concatenate([shard[DIGEST_COLUMN] for shard in self.shards()])
+
+    def rename(self, image_ids: Sequence[str | int]) -> None:
+        """Give the rows other ids. The files stay as they are."""
+        self.image_ids = list(image_ids)
+        parts = zip(self._shards, spans(self._sizes), strict=True)
+        self._shards = [replace(shard, image_ids=self.image_ids[span]) for shard, span in parts]
 
     def whole(self) -> Predictions:
         return self.take(np.arange(len(self)))

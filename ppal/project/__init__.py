@@ -3,8 +3,9 @@
 The modules that run a model (`creation`, `batches`, `selection`, `export`) are slow to import, and are not loaded here.
 """
 
-from ppal.project.answers import import_file, pull, push, release
-from ppal.project.folder import Project, open_outcome
+from ppal.project.answers import import_file, pull, push, release, settle, undo
+from ppal.project.folder import Project
 from ppal.project.status import status
+from ppal.project.survey import open_outcome
 
-__all__ = ["Project", "import_file", "open_outcome", "pull", "push", "release", "status"]
+__all__ = ["Project", "import_file", "open_outcome", "pull", "push", "release", "settle", "status", "undo"]

@@ -1,31 +1,35 @@
 """Sending a project's batches to annotators, and taking in what comes back."""
 
-import hashlib
-import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ppal.datasets import Images, Problem
-from ppal.errors import PpalError, unknown
+from ppal.datasets import Problem
+from ppal.errors import PpalError, some, unknown
 from ppal.labeling import Answers, Batch, read_answers, server
 from ppal.project.folder import Project
-from ppal.project.ledger import Verdict
+from ppal.project.intake import weigh
+from ppal.project.votes import CHOSEN
 
 
 @dataclass(frozen=True)
 class Intake:
-    """What an import did: how many images ended how, the classes that were new, and the reader's notes."""
+    """What an import did: how many images ended how, the classes that were new, and notes for the user."""
 
     tally: dict[str, int]
     new_classes: tuple[str, ...]
     notes: list[Problem]
 
 
-def import_file(project: Project, path: Path, reviewed: bool = False) -> Intake:
-    """Take in an annotation tool's export, all of it or none. Answers that were imported before change nothing."""
+def import_file(project: Project, path: Path, reviewed: bool = False, replace: bool | None = None) -> Intake:
+    """Take in an annotation tool's export, all of it or none. Answers that were imported before change nothing.
+
+    With `replace`, its labels take the place of any others. If that is False, no label gives way where it is in doubt.
+    """
     with project.lock():
         batches = _sent(project)
-        return _take_in(project, read_answers(path.expanduser(), batches, reviewed), batches, once=True)
+        answers = read_answers(path.expanduser(), list(batches.values()), reviewed, project.ledger.sent())
+        return _take_in(project, answers, batches, path.name, replace)
 
 
 def push(project: Project, url: str | None, token: str, number: int | None = None) -> tuple[str, list[str]]:
@@ -42,14 +46,22 @@ def push(project: Project, url: str | None, token: str, number: int | None = Non
         return f"{url}/projects/{number}", list(batches)
 
 
-def pull(project: Project, url: str | None, token: str, number: int | None = None, reviewed: bool = False) -> Intake:
+def pull(
+    project: Project,
+    url: str | None,
+    token: str,
+    number: int | None = None,
+    reviewed: bool = False,
+    replace: bool | None = None,
+) -> Intake:
     """Take in the answers that Label Studio has now."""
     with project.lock():
         url, number = _server(project, url, number)
         if number is None:
             raise PpalError("nothing was pushed to this server; push first, or name its project with --project-id")
         batches = _sent(project)
-        return _take_in(project, server.pull(url, token, number, batches, reviewed), batches, once=False)
+        answers = server.pull(url, token, number, list(batches.values()), reviewed, project.ledger.sent())
+        return _take_in(project, answers, batches, f"Label Studio's project {number}", replace)
 
 
 def release(project: Project, batch: str) -> int:
@@ -60,6 +72,36 @@ def release(project: Project, batch: str) -> int:
         return project.ledger.release(batch)
 
 
+def undo(project: Project) -> tuple[str, int]:
+    """Take back the last import or settlement that changed anything. Returns what it was, and its number of images."""
+    with project.lock():
+        if not (undone := project.ledger.undo()):
+            raise PpalError("there is no import to undo")
+        return undone
+
+
+def settle(project: Project, keep: str, images: Sequence[str] = ()) -> int:
+    """Let the answers of `keep` stand in the disputed `images`, by default in all that have one. Returns their number.
+
+    `keep` is an annotator as `status` names them, or the end of that, such as `user 3`.
+    """
+    with project.lock():
+        disputed = {key: one for key, one in project.ledger.standings().items() if one.state == "disputed"}
+        if others := set(images) - {one.name for one in disputed.values()}:
+            raise PpalError(f"not disputed: {some(sorted(others))}")
+        if not disputed:
+            raise PpalError("no image is disputed")
+        changed = {}
+        for key, one in disputed.items():
+            chosen = [vote for vote in one.votes if f" {vote.who}".endswith(f" {keep.strip()}")]
+            if len(chosen) == 1 and (not images or one.name in images):
+                changed[key] = [replace(vote, rank=CHOSEN if vote is chosen[0] else 0) for vote in one.votes]
+        if not changed:
+            raise unknown("annotator", keep, {vote.who for one in disputed.values() for vote in one.votes})
+        project.ledger.record_change(f"the settlement for {keep}", changed, {}, project.description.holdout)
+        return len(changed)
+
+
 def _server(project: Project, url: str | None, number: int | None) -> tuple[str, int | None]:
     known = project.description.label_studio_url
     if not (url := url or known):
@@ -68,29 +110,24 @@ def _server(project: Project, url: str | None, number: int | None) -> tuple[str,
     return url, number or in_url or (project.description.label_studio_project if url == known else None)
 
 
-def _sent(project: Project) -> list[Batch]:
-    if not (batches := list(project.batches().values())):
+def _sent(project: Project) -> dict[str, Batch]:
+    if not (batches := project.batches()):
         raise PpalError("this project has no batch yet; `ppal project next` picks one")
     return batches
 
 
-def _take_in(project: Project, answers: Answers, batches: list[Batch], once: bool) -> Intake:
-    ledger, verdicts = project.ledger, {}
-    for answer in answers.answers:
-        if answer.state != "pending":
-            entry = [[name, *map(float, box), bool(ignored), _area(*box)] for name, *box, ignored in answer.boxes]
-            verdicts[answer.image] = Verdict(answer.state, entry if answer.state == "labelled" else None, answer.time)
-    # An export that has no times cannot show that it is older than a correction. That it was seen before does.
-    checksum = hashlib.sha256(json.dumps(sorted(verdicts.items())).encode()).hexdigest() if once else None
-    classes, tally = ledger.classes(), {"unchanged": len(verdicts)}
-    if verdicts and not (checksum and ledger.imported(checksum)):
-        images = Images.concat([batch.images for batch in batches])
-        tally = dict(ledger.record_answers(verdicts, images, project.description.holdout, checksum))
-    tally["pending"] = len(answers.answers) - len(verdicts)
-    return Intake(
-        {key: count for key, count in tally.items() if count}, ledger.classes()[len(classes) :], answers.notes
-    )
-
-
-def _area(x1: float, y1: float, x2: float, y2: float) -> float:
-    return float((x2 - x1) * (y2 - y1))
+def _take_in(
+    project: Project, answers: Answers, batches: dict[str, Batch], source: str, replace: bool | None
+) -> Intake:
+    ledger = project.ledger
+    standings, classes = ledger.standings(), ledger.classes()
+    names = {folder: batch.name for folder, batch in batches.items()}
+    out_in = {key: None if one.state == "released" else names.get(one.batch or "") for key, one in standings.items()}
+    changes = weigh(answers.answers, standings, ledger.past_votes(), out_in, replace)
+    notes = changes.notes(standings)
+    if moved := ledger.record_change(
+        f"the import of {source}", changes.changed, changes.refreshed, project.description.holdout
+    ):
+        notes.append(f"{moved:,} held-out images now have a near copy among the training images, and join those.")
+    all_notes = [*answers.notes, *(Problem("", "", note) for note in notes)]
+    return Intake(changes.tally(), ledger.classes()[len(classes) :], all_notes)

@@ -4,19 +4,21 @@ import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mmengine.config import Config
 
 from ppal.datasets import Dataset
-from ppal.datasets.decoding import pixel_checksums
+from ppal.datasets.decoding import changed_files, is_damaged
 from ppal.defaults import MIN_SCORE
-from ppal.errors import PpalError
+from ppal.errors import PpalError, some
+from ppal.files import atomic_folder
 from ppal.labeling import Batch, write_batch
 from ppal.learners import ranks, tasks
 from ppal.learners.engine.configs import read_config
+from ppal.learners.protocol import MODEL_FILE
 from ppal.learners.ranks import Ranks
 from ppal.loop.budget import Budget
 from ppal.loop.equipment import check_amounts, create_learners
@@ -29,9 +31,13 @@ from ppal.loop.settings import Settings
 from ppal.loop.state import State
 from ppal.predictions import Shards
 from ppal.progress import Progress
+from ppal.project.fingerprints import config_of, label_prints, recipe_print, unseen_changes
 from ppal.project.folder import CHECKPOINT_FILE, Project
 from ppal.project.gain import measure_gain
+from ppal.project.holdout import HELD_OUT
 from ppal.project.inputs import parse_classes, sample_for
+from ppal.project.ledger import Training
+from ppal.project.looks import looks_of
 from ppal.project.picking import Picked, pick_with_model, strategy_for_people
 from ppal.project.survey import Survey
 from ppal.strategies import Strategy
@@ -47,6 +53,7 @@ class _Sitting:
     classes: tuple[str, ...]
     trains: bool
     finished: list[tuple[str, ...]]
+    first_round: int  # the models before it have other classes, or have seen images that are held out now
 
 
 def read_recipe(project: Project, options: Mapping[str, Any]) -> Config:
@@ -77,14 +84,14 @@ def next_batch(
             if budget is not None:
                 Budget.parse("--budget", budget, 1)
             ledger.add_classes(new_classes)
-            return _survey(project, progress)
+            return _survey(project, recipe_print(config, settings.addons, project.folder), progress)
 
         now = team.lead(begin)
         pool = now.state.unlabelled
         amount = Budget.parse("--budget", budget or 1, len(pool))
         check_amounts(settings, strategy, amount, len(pool), task)
         if budget is None and not now.trains:
-            progress.note("There are no new labels to train on.")
+            progress.note("There are no new labels to train on, and the recipe is as it was.")
             return None
         run = _equip(project, now, config, settings, strategy, team, progress) if now.classes else None
         if run and now.trains:
@@ -99,27 +106,50 @@ def next_batch(
             progress.note(f"There is no model yet, so this batch is picked by {settings.initial_strategy}.")
             query = first_query(pool, len(ledger.classes()), settings, project.folder, team, progress)
             picked = team.lead(lambda: Picked.by(query, amount, pool))
-        return team.lead(lambda: _send(project, picked, min_score))
+        return team.lead(lambda: _send(project, picked, min_score, progress))
 
 
-def _survey(project: Project, progress: Progress) -> _Sitting:
-    ledger, root = project.ledger, project.root
-    survey = Survey.take(ledger, root, remember=True)
+def _survey(project: Project, recipe: str, progress: Progress) -> _Sitting:
+    ledger, survey = project.ledger, Survey.take(project, progress)
     survey.report(progress)
     if survey.scan.images:
-        project.link(root, survey.scan.images.names[0])
-    train, held = survey.labels(ledger, project.description.task)
+        project.link(project.root, survey.scan.images.names[0])
+    train, held = survey.labels()
     finished, given = ledger.trainings(), tuple(project.description.checkpoint_classes or ())
+    number, last = len(finished), ledger.training(len(finished) - 1)
     unlearned = not finished and set(train.labels.tolist()) - set(range(len(given)))  # classes that no model has
-    if not train.ignored.all() and (ledger.untrained(len(finished)) or unlearned):
-        number = len(finished)
-        if not ledger.can_resume(number):
-            shutil.rmtree(project.folder / f"round-{number}", ignore_errors=True)
-            ledger.begin_training(number)
-        return _Sitting(survey.state(train), held, number, train.classes, True, finished)
-    classes = finished[-1] if finished else given
-    state = survey.state(only_classes(train, classes) if classes else train)
-    return _Sitting(state, held, max(0, len(finished) - 1), classes, False, finished)
+    edited = finished and _recipe_of(project, number - 1) != recipe
+    trains = not train.ignored.all() and bool(
+        unseen_changes(last, survey.standings, survey.lost) or unlearned or edited
+    )
+    classes = train.classes if trains else finished[-1] if finished else given
+    held_out = {key for key, one in (survey.standings | survey.lost).items() if one.held_out == HELD_OUT}
+    first_round = number
+    while (
+        first_round
+        and (one := ledger.training(first_round - 1))
+        and one.classes == classes
+        and held_out.isdisjoint(one.labels)
+    ):
+        first_round -= 1
+    if not trains:
+        state = survey.state(only_classes(train, classes) if classes else train)
+        return _Sitting(state, held, max(0, number - 1), classes, False, finished, first_round)
+    labels = label_prints(survey.standings)
+    if ledger.training(number) != (wanted := Training(classes, recipe, labels, len(labels), len(train.labels))):
+        shutil.rmtree(project.folder / f"round-{number}", ignore_errors=True)  # it was begun with something else
+        ledger.begin_training(number, wanted)
+    return _Sitting(survey.state(train), held, number, classes, True, finished, first_round)
+
+
+def _recipe_of(project: Project, number: int) -> str | None:
+    """A round's recipe. Where an earlier format recorded none, the model's own file has it."""
+    training, model = project.ledger.training(number), project.folder / f"round-{number}" / MODEL_FILE
+    if training and training.recipe:
+        return training.recipe
+    config = config_of(model) | {"load_from": read_recipe(project, {}).get("load_from")}
+    settings, _ = strategy_for_people(Settings.parse("al", config.get("al", {})), project.description.task)
+    return recipe_print(config, settings.addons, project.folder)
 
 
 def _equip(
@@ -142,9 +172,9 @@ def _equip(
     progress.note(f"Model: {learner.describe()}")
     for one in filter(None, (learner, querier)):
         one.prepare([state.unlabelled, state.covered(), now.held.images], project.folder)
-    alike = len(list(takewhile(now.classes.__eq__, reversed(now.finished))))
     parts = learner, querier, strategy, project.ledger, team, progress
-    return Run(settings, lambda _: state, *parts, images_root=project.root, first_round=len(now.finished) - alike)
+    known = tuple(project.description.checkpoint_classes or ())
+    return Run(settings, lambda _: state, *parts, growing=True, first_round=now.first_round, checkpoint_classes=known)
 
 
 def _train(project: Project, run: Run, now: _Sitting) -> None:
@@ -152,6 +182,9 @@ def _train(project: Project, run: Run, now: _Sitting) -> None:
     run.progress.note(f"Round {number}: training on {len(labelled):,} images, with {len(held):,} held out")
     held = held if not held.ignored.all() else held.take(held.counts[:0])
     evaluation = evaluate(run, number, held)
+    if changed := run.ranks.lead(lambda: changed_files(labelled.images)):
+        run.ranks.lead(lambda: shutil.rmtree(run.folder(number)))
+        raise PpalError(f"{some(changed, 3)} changed during the training, so its model is dropped; run this again")
     if evaluation.metrics and number > run.first_round:
         before, after = (predict_truth_columns(run, one, held) for one in (number - 1, number))
         gain = run.ranks.lead(lambda: measure_gain(run.learner, Shards(before), Shards(after), held))
@@ -162,14 +195,17 @@ def _train(project: Project, run: Run, now: _Sitting) -> None:
     run.ranks.lead(project.ledger.publish)
 
 
-def _send(project: Project, picked: Picked, min_score: float) -> tuple[Path, Batch]:
+def _send(project: Project, picked: Picked, min_score: float, progress: Progress) -> tuple[Path, Batch]:
     """The files come first and the ledger last, so a kill leaves at most a folder that the next batch replaces."""
     ledger, description = project.ledger, project.description
     name = f"batch-{len(ledger.batches()) + 1:03d}"
     batch = picked.batch(name, description.id, description.task, ledger.classes(), min_score)
+    damaged = [is_damaged(picked.unreadable, row) for row in range(len(picked.unreadable))]
+    ledger.record_unreadable(picked.unreadable.take(np.flatnonzero(damaged)))
     shutil.rmtree(project.batch_folder(name), ignore_errors=True)
-    write_batch(batch, project.batch_folder(name), project.root)
-    ledger.record_unreadable(picked.unreadable)
-    ledger.record_batch(name, len(ledger.trainings()), picked.picks, picked.images, pixel_checksums(picked.images))
+    with atomic_folder(project.batch_folder(name)) as scratch:
+        looks = looks_of(picked.images, progress)
+        write_batch(batch, scratch, project.root)
+    ledger.record_batch(name, batch.name, len(ledger.trainings()), picked.picks, picked.images, looks)
     ledger.publish()
     return project.batch_folder(name), batch

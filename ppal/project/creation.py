@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 from mmengine.config import Config
 
-from ppal.datasets import IGNORE_MARK
-from ppal.datasets.decoding import pixel_checksums
+from ppal.datasets import IGNORE_MARK, Dataset
 from ppal.defaults import HOLDOUT
-from ppal.errors import PpalError, unknown
+from ppal.errors import PpalError, some, unknown
 from ppal.files import atomic, write_bytes
 from ppal.learners import ranks, tasks
-from ppal.learners.engine.configs import custom_imports, locate, read_config, type_name
+from ppal.learners.engine.configs import config_text, custom_imports, locate, read_config, type_name
 from ppal.loop.entries import no_labels, to_entries
 from ppal.loop.equipment import create_learners
 from ppal.loop.folder import CONFIG_FILE
@@ -25,11 +24,14 @@ from ppal.loop.ledger import LEDGER_FILE, RESULTS_FILE
 from ppal.loop.pools import check_initial
 from ppal.loop.settings import Settings
 from ppal.progress import Progress
-from ppal.project.folder import CHECKPOINT_FILE, PROJECT_FILE, Description, Project
+from ppal.project.fingerprints import label_prints
+from ppal.project.folder import CHECKPOINT_FILE, MEMO_FILE, PROJECT_FILE, Description, Project, outermost
 from ppal.project.inputs import checkpoint_classes, earlier_labels, parse_classes, require_common_classes, sample_for
-from ppal.project.ledger import Verdict
+from ppal.project.ledger import Training
+from ppal.project.looks import looks_of
 from ppal.project.picking import strategy_for_people
-from ppal.project.survey import look_at, report_unreadable
+from ppal.project.survey import report_unreadable, scan_images
+from ppal.project.votes import Vote
 
 _TASKS = ("detection", "classification")
 _UNFINISHED = ".initialising"
@@ -55,7 +57,7 @@ def create(
     _require_free(folder)
     if not 0 <= holdout < 1:
         raise PpalError(f"--holdout is the share of the labels to hold out, from 0 to below 1, not {holdout}")
-    scan = look_at(root, folder, {})
+    scan = scan_images(root, folder, None, progress)
     if not scan.images:
         raise PpalError(f"{images} holds no readable images")
     own = read_config(config) if config else Config()
@@ -85,23 +87,47 @@ def create(
         learner.load(checkpoint)
 
     report_unreadable(scan, progress)
+    progress.note(f"{len(scan.images):,} images are in {images}.")
     facts = {"id": uuid.uuid4().hex, "task": task, "holdout": holdout, "checkpoint_classes": list(trained) or None}
     project = Project(folder, Description(images="", images_from_project="", landmark="", **facts))  # type: ignore[arg-type]
     write_bytes(folder / _UNFINISHED, b"")
     project.ledger.path.unlink(missing_ok=True)  # from an earlier try that was killed
     project.ledger.record_setup({"classes": names})
-    project.ledger.update_headers({}, scan.headers)
-    if labels:
-        verdicts = {name: Verdict("labelled", entry) for name, entry in to_entries(labels).items()}
-        project.ledger.record_answers(verdicts, labels.images, None if checkpoint else holdout)
-        inside = np.flatnonzero([name in scan.headers for name in labels.images.names])
-        project.ledger.record_pixels(pixel_checksums(labels.images.take(inside)))
+    scan.files.settle(elsewhere=folder / MEMO_FILE)
+    if labels and labelled:
+        _keep_labels(project, labels, None if checkpoint else holdout, progress)
+        places = [project.place_of(one, root) for one in _folders_of(labels, labelled, root, folder)]
+        project.description = project.description.model_copy(update={"labelled": places})
+    if checkpoint:
+        project.ledger.begin_training(-1, Training(trained, None, label_prints(project.ledger.standings())))
     _keep_recipe(folder, cfg, [name for name in (config, detector) if name], checkpoint)
     if folder.is_relative_to(root):
         write_bytes(folder / IGNORE_MARK, b"")  # its pictures are no raw images
     project.link(root, scan.images.names[0])
     (folder / _UNFINISHED).unlink()
     return project
+
+
+def _keep_labels(project: Project, labels: Dataset, holdout: float | None, progress: Progress) -> None:
+    """Each file speaks for itself, so copies of an image whose labels disagree are disputed."""
+    looks = looks_of(labels.images, progress)
+    if broken := [name for name, look in zip(labels.images.names, looks, strict=True) if not look]:
+        progress.note(f"Passed over with their labels, since they cannot be decoded: {some(broken)}")
+        labels, looks = labels.take(np.flatnonzero([bool(look) for look in looks])), [look for look in looks if look]
+    classes = list(labels.classes) if labels.task == "detection" else None
+    entries = to_entries(labels).items()
+    votes = [Vote("labelled", entry, classes, {"tool": ["labelled"], "file": [name]}) for name, entry in entries]
+    project.ledger.record_given(labels.images, votes, looks, holdout)
+
+
+def _folders_of(labels: Dataset, given: Path, root: Path, own: Path) -> list[Path]:
+    """Where to look for the labelled images outside `root`: the data set's whole folder, unless it holds the others."""
+    top = given.expanduser().resolve()
+    top = top if top.is_dir() else top.parent
+    apart = not (root.is_relative_to(top) or own.is_relative_to(top) or top == Path.home())
+    pairs = zip(labels.images.names, labels.images.paths, strict=True)
+    folders = {Path(path).parent for name, path in pairs if name.startswith("../")}
+    return outermost(top if apart and folder.is_relative_to(top) else folder for folder in folders)
 
 
 def _require_free(folder: Path) -> None:
@@ -116,7 +142,7 @@ def _require_free(folder: Path) -> None:
 def _keep_recipe(folder: Path, cfg: Config, sources: list[str], checkpoint: Path | None) -> None:
     """Copy in all that training needs: the config, the user's modules that lie beside it, and the checkpoint."""
     cfg.get("al", {}).pop("checkpoint", None)
-    write_bytes(folder / CONFIG_FILE, cfg.pretty_text.encode())
+    write_bytes(folder / CONFIG_FILE, config_text(cfg).encode())
     files = {folder / CHECKPOINT_FILE: checkpoint.expanduser()} if checkpoint else {}
     homes = {Path.cwd(), *(locate(source).resolve().parent for source in sources)} - {folder}
     for name in custom_imports(cfg)["imports"]:

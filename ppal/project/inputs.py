@@ -51,7 +51,7 @@ def checkpoint_classes(task: str, config: Config, checkpoint: Path, given: tuple
 
 def earlier_labels(path: Path, root: Path, progress: Progress) -> Dataset:
     """A labelled data set, all splits together, with each image named by its path from the image folder."""
-    labels, problems = datasets.load_all(path)
+    labels, problems = datasets.load_all(path, progress=progress)
     if fatal := [problem for problem in problems if problem.fatal]:
         raise PpalError(f"{fatal[0]} (`ppal data check` lists all {len(fatal)} faults)")
     if problems:

@@ -47,7 +47,8 @@ class Picked:
     def batch(self, title: str, salt: str, task: str, classes: tuple[str, ...], min_score: float) -> Batch:
         """Its name ends in a hash, so that no other project's answers can be taken for its own."""
         name = f"{title}-{hashlib.sha256(ascii([salt, self.images.names]).encode()).hexdigest()[:8]}"
-        seen = self.seen or Predictions.empty(self.images.names, len(classes))
+        seen = self.seen if self.seen and (task != "detection" or "boxes" in self.seen) else None
+        seen = seen or Predictions.empty(self.images.names, len(classes))
         return Batch(name, task, classes, self.images, _suggestions(seen, len(classes), min_score), reasons(self.picks))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ppal.arrays import in_groups
+from ppal.arrays import in_groups, owners
 from ppal.datasets import Dataset, Images
 from ppal.errors import PpalError, some
 from ppal.files import atomic
@@ -17,6 +17,7 @@ from ppal.learners.pretrained.cache import fingerprint, image_keys
 from ppal.loop.queries import Query, as_predictions
 from ppal.loop.views import Extended, aligned, on_images, rows_of, with_pretrained
 from ppal.predictions import Pool, Predictions, Shards
+from ppal.predictions.shards import DIGEST_COLUMN
 from ppal.progress import Progress
 from ppal.strategies import Context, Scorer, Strategy
 from ppal.strategies.ccms import confident
@@ -37,6 +38,10 @@ def read_saved(
     pool = Shards(files)
     if len(set(pool.image_ids)) < len(pool):
         raise PpalError(f"{path} holds several tables of the same images; name one's folder, such as pool/selector")
+    if DIGEST_COLUMN in pool:
+        _follow_pixels(pool, images, path)
+    else:
+        _require_within_frames(pool, images, path)
     if (rows_of(pool, images.names) < 0).all():
         raise PpalError(
             f"{path} names other images ({some(pool.image_ids, 2)}) than the folder ({some(images.names, 2)})"
@@ -45,6 +50,29 @@ def read_saved(
     if given and len(given) != count:
         raise PpalError(f"--classes names {len(given)} classes, and the shards have {count}")
     return pool, given or tuple(map(str, range(count)))
+
+
+def _follow_pixels(pool: Shards, images: Images, path: Path) -> None:
+    """Name each row after the file that has its pixels now. One whose pixels are gone names no image."""
+    digests = images.digests.tolist()
+    held, holder = dict(zip(images.names, digests, strict=True)), dict(zip(digests, images.names, strict=True))
+    rows = zip(map(str, pool.image_ids), pool.digests().tolist(), strict=True)
+    names = [name if held.get(name) == digest else holder.get(digest, f"/{name}") for name, digest in rows]
+    if held.keys().isdisjoint(names) and (changed := [name for name in pool.image_ids if name in held]):
+        raise PpalError(f"the images have changed, in size or content, since {path} was predicted: {some(changed, 3)}")
+    pool.rename(names)
+
+
+def _require_within_frames(pool: Shards, images: Images, path: Path) -> None:
+    """Shards with no digests cannot show that a file was replaced, unless their boxes no longer fit it."""
+    sizes = dict(zip(images.names, images.sizes.tolist(), strict=True))
+    for shard in pool.shards():
+        if "boxes" in shard and len(shard):
+            frames = np.array([sizes.get(str(name), [np.inf, np.inf]) for name in shard.image_ids])
+            rows = owners(shard.counts)
+            if len(outside := rows[(shard["boxes"][:, 2:] > 1.1 * frames[rows] + 2).any(1)]):
+                name = shard.image_ids[outside[0]]
+                raise PpalError(f"{path}: boxes lie far outside {name}; has its size changed since it was predicted?")
 
 
 def saved_query(
@@ -63,7 +91,8 @@ def saved_query(
     """
     covered = rows_of(saved, free.names) >= 0
     if not covered.all():
-        progress.note(f"Passed over, since they have no predictions: {some(free.take(np.flatnonzero(~covered)).names)}")
+        lacking = free.take(np.flatnonzero(~covered)).names
+        progress.note(f"Passed over, since they have no predictions, or have changed: {some(lacking)}")
     free, everything = free.take(np.flatnonzero(covered)), Images.concat([free, labels.images])
     seen, truth = aligned(saved, labels)
     predicted = bool(len(seen.labels)) and len(truth) == len(labels)

@@ -37,7 +37,7 @@ from ppal.progress import Progress
 from ppal.project.inputs import checkpoint_classes, earlier_labels, parse_classes, require_common_classes, sample_for
 from ppal.project.picking import Picked, pick_with_model, strategy_for_people
 from ppal.project.saved import read_saved, saved_query
-from ppal.project.survey import look_at, report_unreadable, without_copies
+from ppal.project.survey import report_unreadable, scan_images
 from ppal.strategies import Context, Strategy
 
 FORMAT_VERSION = 1
@@ -134,14 +134,15 @@ def _is_done(out: Path, asked: dict[str, str]) -> bool:
 
 
 def _images(order: Order, root: Path, out: Path, progress: Progress) -> tuple[Scan, Images, Dataset | None]:
-    scan = look_at(root, out, {})
+    scan = scan_images(root, out, None, progress)
     report_unreadable(scan, progress)
     labels = earlier_labels(order.labelled, root, progress) if order.labelled else None
     if labels is not None and labels.task != _TASK:
         raise PpalError(f"{order.labelled} is for {labels.task}; `ppal select` is for detection")
-    free = without_copies(scan.images, labels.images) if labels else scan.images
+    free = scan.images.take(np.flatnonzero(~np.isin(scan.images.digests, labels.images.digests if labels else [])))
     if not free:
-        raise PpalError(f"{order.images} holds no readable images" + " that are not labelled" * bool(scan.images))
+        which = " that are not labelled" if scan.images else ""
+        raise PpalError(f"{order.images} holds no readable images{which}")
     progress.note(f"{len(free):,} images to pick from" + (f", and {len(labels):,} labelled" if labels else ""))
     return scan, free, labels
 
@@ -161,13 +162,13 @@ def _by_model(job: _Job, config: Config, out: Path, stack: ExitStack) -> tuple[P
     work.mkdir(exist_ok=True)
     state = State.of(job.free, no_labels(classes, _TASK), [])
     parts = learner, None, job.strategy, Ledger(work), team, job.progress
-    run = Run(settings, lambda _: replace(state, labelled=labels), *parts, images_root=job.root)
+    run = Run(settings, lambda _: replace(state, labelled=labels), *parts, growing=True)
     return pick_with_model(run, 0, job.budget), classes
 
 
 def _by_saved(job: _Job, out: Path, stack: ExitStack) -> tuple[Picked, tuple[str, ...]]:
     def pick() -> tuple[Picked, tuple[str, ...]]:
-        order, images, known = job.order, job.found.images, job.found.headers
+        order, images, known = job.order, job.found.images, set(job.found.images.names)
         if job.labels:
             outside = np.flatnonzero([name not in known for name in job.labels.images.names])
             images = Images.concat([images, job.labels.images.take(outside)])

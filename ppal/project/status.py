@@ -5,36 +5,48 @@ from typing import Any
 
 import numpy as np
 
+from ppal.datasets.groups import ALL_ALIKE
+from ppal.progress import Progress
+from ppal.project.fingerprints import unseen_changes
 from ppal.project.folder import Project
 from ppal.project.survey import Survey
 
 WORTHWHILE_GAIN = 0.01
-STATES = ("pool", "pending", "labelled", "empty", "unknown", "skipped", "unreadable", "copies", "missing")
+STATES = ("pool", "pending", "labelled", "empty", "unknown", "disputed", "skipped", "unreadable", "copies", "missing")
 
 
-def status(project: Project) -> dict[str, Any]:
-    """What `ppal project status --json` prints. It writes nothing, so it may run beside another command."""
-    ledger = project.ledger
-    survey = Survey.take(ledger, project.root, remember=False)
-    train, held = survey.labels(ledger, project.description.task)
+def status(project: Project, progress: Progress | None = None) -> dict[str, Any]:
+    """What `ppal project status --json` prints. It may run beside another command."""
+    ledger, survey = project.ledger, Survey.take(project, progress or Progress())
+    train, held = survey.labels()
     states = Counter(one.state for one in survey.standings.values())
     states.update(pool=len(survey.pool), copies=survey.copies, unreadable=len(survey.scan.unreadable))
-    states.update(missing=sum(name not in survey.scan.unreadable for name in survey.missing))
+    accounted_for = {*survey.scan.unreadable, *survey.replaced}
+    states.update(missing=sum(one.name not in accounted_for for one in survey.lost.values()))
     boxes = np.bincount(np.concatenate([train.labels, held.labels]), minlength=len(train.classes))
     batches: dict[str | None, Counter[str]] = {name: Counter() for name in ledger.batches()}
     for one in survey.standings.values():
         batches.get(one.batch, Counter())[one.state] += 1
     rounds = ledger.results()["rounds"]
     gain = ledger.gain(len(rounds) - 1)
-    undecodable = {name: "cannot be decoded" for name, one in survey.standings.items() if one.state == "unreadable"}
+    undecodable = dict.fromkeys(survey.images("unreadable").names, "cannot be decoded")
+    disputed = [one for one in survey.standings.values() if one.state == "disputed"]
+    notes = [*ledger.setup("mended").values()]
+    if ledger.setup("all_alike").get("all_alike"):
+        notes.append(f"Among the labels, {ALL_ALIKE}.")
     return {
         "task": project.description.task,
         "images": {state: states[state] for state in STATES},
         "held_out": len(held),
-        "untrained": ledger.untrained(len(rounds)),
+        "untrained": unseen_changes(ledger.training(len(rounds) - 1), survey.standings, survey.lost),
         "classes": dict(zip(train.classes, boxes.tolist(), strict=True)),
         "batches": batches,
         "unreadable": survey.scan.unreadable | undecodable,
+        "set_aside": survey.replaced,
+        "disputed": {
+            one.name: {vote.who: Counter(box[0] for box in vote.entry or ()) for vote in one.votes} for one in disputed
+        },
+        "notes": notes,
         "rounds": [{key: one[key] for key in ("images", "boxes", "metrics")} for one in rounds],
         "gain": gain,
         "advice": advice(gain),

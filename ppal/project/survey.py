@@ -1,28 +1,32 @@
-"""Setting what the ledger knows beside the image folder as it is now."""
+"""Setting what the ledger knows beside the files as they are now. An image is wherever its content is."""
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from ppal import datasets
-from ppal.datasets import Dataset, Header, Images, Scan
-from ppal.datasets.dataset import base_name
-from ppal.datasets.decoding import pixel_checksums
+from ppal.datasets import Dataset, Images, Scan
 from ppal.errors import PpalError, some
 from ppal.loop.entries import from_entries, no_labels
 from ppal.loop.state import State
+from ppal.loop.stored import Outcome
 from ppal.progress import Progress
-from ppal.project.ledger import ProjectLedger, Standing
+from ppal.project.folder import MEMO_FILE, Project
+from ppal.project.holdout import HELD_OUT
+from ppal.project.ledger import Standing
+from ppal.project.searching import search
 
 
-def look_at(root: Path, own: Path, known: Mapping[str, Header]) -> Scan:
+def scan_images(root: Path, own: Path, memo: Path | None, progress: Progress) -> Scan:
     """The images under `root`. ppal's own folder may lie within it, and is marked to be left out."""
     if root == own:
         raise PpalError(f"{own} is the image folder itself; choose another for ppal's files")
-    scan = datasets.scan(root, known)
+    scan = datasets.scan(root, memo, progress)
     if own.is_relative_to(root) and any(path.startswith(f"{own}{os.sep}") for path in scan.images.paths):
         raise PpalError(f"{own} holds some of the images; choose another folder for ppal's files")
     return scan
@@ -34,105 +38,115 @@ def report_unreadable(scan: Scan, progress: Progress) -> None:
         progress.note(f"Passed over {len(scan.unreadable):,} files: {some(reasons)}")
 
 
-def without_copies(pool: Images, paid_for: Images) -> Images:
-    """The pool less exact copies of images that are labelled or sent out already."""
-    return pool.take(np.delete(np.arange(len(pool)), list(datasets.copies(pool, paid_for))))
-
-
-def stood(root: Path, standings: Mapping[str, Standing], moved: Mapping[str, str]) -> Images:
-    """Images as they were when they got their standing. `moved` has the new places of some."""
-    table = np.array([_marks(one) for one in standings.values()], np.int64).reshape(-1, 3)
-    paths = [os.path.normpath(root / moved.get(name, name)) for name in standings]
-    return Images(list(standings), paths, table[:, :2], table[:, 2])
-
-
-def _marks(file: Header | Standing) -> tuple[int, int, int]:
-    return file.width, file.height, file.digest
-
-
-def _same_pixels(ledger: ProjectLedger, scan: Scan, places: Mapping[str, str]) -> dict[str, str]:
-    """Those of `places` at which a file shows what was sent under the image's name."""
-    if not places:
-        return {}
-    sent, now = ledger.pixels(), pixel_checksums(scan.images.take(scan.images.named(list(places.values()))))
-    return {name: place for name, place in places.items() if name in sent and now.get(place) == sent[name]}
-
-
-def _retagged(ledger: ProjectLedger, standings: Mapping[str, Standing], scan: Scan) -> dict[str, int]:
-    """The new digest of each file that has changed since it was sent, but shows the same pixels."""
-    found = {name: scan.headers[name].digest for name in standings if name in scan.headers}
-    differing = {name: name for name, digest in found.items() if digest != standings[name].digest}
-    return {name: found[name] for name in _same_pixels(ledger, scan, differing)}
-
-
-def _moved(ledger: ProjectLedger, standings: Mapping[str, Standing], scan: Scan) -> dict[str, str]:
-    """Where else in the folder the file of each image that is gone from its place now is."""
-    gone = {name: _marks(one) for name, one in standings.items() if name not in scan.headers and name[:3] != "../"}
-    alike = np.flatnonzero(np.isin(scan.images.digests, [digest for *_, digest in gone.values()]))
-    found = {_marks(scan.headers[name]): name for name in scan.images.take(alike).names if name not in standings}
-    places = {name: found.pop(marks) for name, marks in gone.items() if marks in found}
-    # Among a million files, some share a digest by chance, but not a name as well.
-    sure = {name: place for name, place in places.items() if base_name(name) == base_name(place)}
-    return sure | _same_pixels(ledger, scan, {name: place for name, place in places.items() if name not in sure})
-
-
 @dataclass(frozen=True)
 class Survey:
-    """`standings` has the images that are as they were sent. The others are `missing`, or `changed` and in the pool."""
+    """`found` has the images of `standings` whose files are there, in that order, under their present names."""
 
-    root: Path
+    project: Project
     scan: Scan
     standings: dict[str, Standing]
-    moved: dict[str, str]
-    missing: list[str]
-    changed: list[str]
-    copies: int
+    found: Images
+    lost: dict[str, Standing]
     pool: Images
+    copies: int
 
     @classmethod
-    def take(cls, ledger: ProjectLedger, root: Path, remember: bool) -> Survey:
-        known = ledger.headers()
-        scan = look_at(root, ledger.path.parent, known)
-        stored = ledger.standings()
-        sent = {name: one for name, one in stored.items() if one.state != "unreadable"}
-        retagged, moved = _retagged(ledger, sent, scan), _moved(ledger, sent, scan)
-        if remember:
-            ledger.update_headers(known, scan.headers)
-            ledger.update_digests(retagged)
-        standings, missing, changed = {}, [], []
-        for name, standing in stored.items():
-            header = scan.headers.get(moved.get(name, name))
-            if name in retagged:
-                standings[name] = standing._replace(digest=retagged[name])
-            elif header and _marks(header) != _marks(standing):
-                changed += [name] * (name in sent)
-            elif header or (name.startswith("../") and (root / name).is_file()):  # first labels may lie elsewhere
-                standings[name] = standing
-            else:
-                missing += [name] * (name in sent)
-        taken = {moved.get(name, name) for name in standings}
-        free = scan.images.take(np.flatnonzero([name not in taken for name in scan.images.names]))
-        pool = without_copies(free, stood(root, standings, moved))
-        return cls(root, scan, standings, moved, missing, changed, len(free) - len(pool), pool)
+    def take(cls, project: Project, progress: Progress) -> Survey:
+        """It records only where files are, so it needs no lock."""
+        ledger, root = project.ledger, project.root
+        scan = scan_images(root, project.folder, project.folder / MEMO_FILE, progress)
+        scans = [scan, *(_outside(project, number, folder, progress) for number, folder in enumerate(project.labelled))]
+        files = Images.concat([one.images for one in scans]) if scans[1:] else scan.images
+        standings, contents = ledger.standings(), ledger.contents()
+        rows = _rows(files, contents, standings)
+        lost = {key: one for key, one in standings.items() if key not in rows and one.state != "unreadable"}
+        new, looks = search(ledger, lost, files, scans, contents, progress) if lost else ({}, {})
+        if new:
+            rows = _rows(files, contents := contents | new, standings)
+        moved = {key: files.names[row] for key, row in rows.items() if files.names[row] != standings[key].name}
+        if moved or new:
+            if mended := ledger.record_files(moved, new, looks, project.description.holdout):
+                project.note_mended(mended, progress)
+            standings = ledger.standings()
+        for one in scans:
+            one.files.settle()
+
+        there = {key: one for key, one in standings.items() if key in rows and one.state != "released"}
+        taken = np.isin(scan.images.digests, [digest for digest, key in contents.items() if key in there])
+        first_of_each = np.zeros(len(taken), bool)
+        first_of_each[np.unique(scan.images.digests, return_index=True)[1]] = True
+        pool = scan.images.take(np.flatnonzero(first_of_each & ~taken))
+        copies = len(taken) - len(pool) - sum(rows[key] < len(taken) for key in there)
+        found = files.take(np.array([rows[key] for key in there], np.int64))
+        lost = {key: one for key, one in lost.items() if key not in rows and one.state != "released"}
+        return cls(project, scan, there, found, lost, pool, copies)
+
+    @cached_property
+    def replaced(self) -> list[str]:
+        """The names that lost images had, and that now hold other pixels."""
+        names = {one.name for one in self.lost.values()}
+        return [name for name in self.scan.images.names if name in names] if names else []
 
     def report(self, progress: Progress) -> None:
         report_unreadable(self.scan, progress)
-        if self.missing:
-            progress.note(f"Left out while their files are missing or unreadable: {some(self.missing, 3)}")
-        if self.changed:
-            progress.note(f"Back in the pool, since their files changed after they were sent: {some(self.changed, 3)}")
+        if missing := sorted({one.name for one in self.lost.values()} - set(self.replaced)):
+            progress.note(f"Left out while their files are missing or unreadable: {some(missing, 3)}")
+        if self.replaced:
+            progress.note(
+                f"Their labels are set aside, since these files changed after they were sent: {some(self.replaced, 3)}"
+            )
+        if disputed := self.images("disputed").names:
+            progress.note(f"Left out until their annotators' answers are settled: {some(disputed, 3)}")
 
-    def images(self, *states: str, held_out: bool | None = None) -> Images:
-        chosen = {name: one for name, one in self.standings.items() if one.state in states}
-        sides = {name: one for name, one in chosen.items() if held_out in (None, one.held_out == 1)}
-        return stood(self.root, sides, self.moved)
+    def images(self, *states: str) -> Images:
+        return self.found.take(np.flatnonzero([one.state in states for one in self.standings.values()]))
 
-    def labels(self, ledger: ProjectLedger, task: str) -> tuple[Dataset, Dataset]:
+    def labels(self) -> tuple[Dataset, Dataset]:
         """The labels to train on, and those that are held out."""
-        entries, like = ledger.entries(), no_labels(ledger.classes(), task)
-        sides = (self.images("labelled", "empty", held_out=side) for side in (False, True))
-        train, held = (from_entries(images, [entries[name] for name in images.names], like) for images in sides)
-        return train, held
+        like = no_labels(self.project.ledger.classes(), self.project.description.task)
+        standings, sets = list(self.standings.values()), []
+        for held_out in (False, True):
+            rows = [
+                row for row, one in enumerate(standings) if is_label(one) and (one.held_out == HELD_OUT) == held_out
+            ]
+            votes = [vote for row in rows if (vote := standings[row].vote)]
+            labels = from_entries(self.found.take(np.array(rows, np.int64)), [vote.entry for vote in votes], like)
+            unchecked = np.array([[not vote.covers(name) for name in like.classes] for vote in votes], bool)
+            sets.append(replace(labels, unchecked=unchecked) if unchecked.any() else labels)
+        return sets[0], sets[1]
 
     def state(self, train: Dataset) -> State:
-        return State(train, self.pool, self.images("unknown"), self.images("pending"))
+        return State(train, self.pool, self.images("unknown"), self.images("pending", "disputed"))
+
+
+def open_outcome(folder: Path) -> Outcome:
+    """A project as a run, whose images are named by their keys. A pick with no label yet is there with no boxes."""
+    project, labelled = Project.open(folder), None
+    ledger = project.ledger
+    with suppress(PpalError):  # the images are gone
+        survey, entries = Survey.take(project, Progress()), ledger.entries()
+        images = replace(survey.found, names=list(survey.standings))
+        like = no_labels(ledger.classes(), project.description.task)
+        labelled = from_entries(images, [entries.get(key) for key in images.names], like)
+    return Outcome(project.folder, ledger.results(), labelled)
+
+
+def is_label(standing: Standing) -> bool:
+    return standing.state in ("labelled", "empty")
+
+
+def _outside(project: Project, number: int, folder: Path, progress: Progress) -> Scan:
+    """A folder of labelled data, with each image named by its path from the image folder."""
+    scan = datasets.scan(folder, project.folder / f"labelled-{number}-{MEMO_FILE}", progress)
+    way = Path(os.path.relpath(folder, project.root)).as_posix()
+    return replace(scan, images=replace(scan.images, names=[f"{way}/{name}" for name in scan.images.names]))
+
+
+def _rows(files: Images, contents: Mapping[int, str], standings: Mapping[str, Standing]) -> dict[str, int]:
+    """Each key's file: the one under the name that it had, or else the first with its content."""
+    rows: dict[str, int] = {}
+    for row in np.flatnonzero(np.isin(files.digests, list(contents))).tolist():
+        key = contents[int(files.digests[row])]
+        if key in standings and (key not in rows or files.names[row] == standings[key].name != files.names[rows[key]]):
+            rows[key] = row
+    return rows

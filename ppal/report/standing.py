@@ -20,6 +20,11 @@ def standing_tables(status: Mapping[str, Any]) -> Iterator[RenderableType]:
     yield Text(f"Classes: {', '.join(f'{name} {count:,}' for name, count in status['classes'].items())}")
     if status["unreadable"]:
         yield Text(f"Unreadable: {some(status['unreadable'])}")
+    if status["set_aside"]:
+        yield Text(f"Labels set aside, since these files changed after they were sent: {some(status['set_aside'])}")
+    for name, answers in list(status["disputed"].items())[:10]:
+        told = (f"{who}: {counted(boxes) or 'no object'}" for who, boxes in answers.items())
+        yield Text(f"Disputed: {name} ({'; '.join(told)})")
     for name, states in status["batches"].items():
         yield Text(f"{name}: {counted(states) or 'released'}")
     if rounds := status["rounds"]:
@@ -29,4 +34,4 @@ def standing_tables(status: Mapping[str, Any]) -> Iterator[RenderableType]:
             scores = (f"{one['metrics'][name]:.3f}" if name in one["metrics"] else "-" for name in metrics)
             table.add_row(str(number), f"{one['images']:,}", f"{one['boxes']:,}", *scores)
         yield table
-    yield Text(status["advice"])
+    yield from map(Text, [*status["notes"], status["advice"]])

@@ -10,6 +10,7 @@ from ppal.learners.engine.checkpoints import read_checkpoint
 
 STOCK_TRAINING = """
 import sys, torch
+import ppal.learners.repairs  # without which MMEngine does not start on this Python
 from mmengine.model import BaseModel
 from mmengine.runner import Runner
 

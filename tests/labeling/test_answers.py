@@ -260,3 +260,48 @@ def test_limits(sent, tmp_path, name, content, packing, cause):
         archive.writestr(name, content)
     with pytest.raises(PpalError, match=cause):
         read_answers(tmp_path / "export.zip", [sent.detection.batch])
+
+
+def relabel(names):
+    """Rename labels in a CVAT task, or with None delete one, as the tool does: in its list and on every frame."""
+
+    def change(root):
+        for parent in (root.find("meta/task/labels"), *root.iterfind("image")):
+            for item in list(parent):
+                old = item.findtext("name") or item.get("label")
+                if (new := names.get(old, old)) is None:
+                    parent.remove(item)
+                elif item.tag == "label":
+                    item.find("name").text = new
+                else:
+                    item.set("label", new)
+
+    return change
+
+
+@pytest.mark.parametrize("task", ["detection", "classification"])
+@pytest.mark.parametrize(
+    "names", [{"red": "crate"}, dict(zip(CLASSES, CLASSES[::-1], strict=True)), {"red": CLASSES[1], CLASSES[1]: None}]
+)
+def test_a_label_that_was_renamed_in_cvat_is_refused(sent, tmp_path, task, names):
+    with pytest.raises(PpalError, match="'red' seems to have been renamed"):
+        from_cvat(getattr(sent, task), tmp_path, change=relabel(names))
+
+
+def test_boxes_that_are_gone_from_every_frame_are_nobodys_answer(sent, tmp_path):
+    def never_uploaded(content):
+        content["annotations"] = [dict(image_id=1, category_id=1, bbox=[200, 10, 20, 20])]
+
+    assert {one.state for one in from_cvat(sent.detection, tmp_path, change=relabel({"red": None}))} == {"pending"}
+    assert [one.state for one in from_coco(sent.detection, tmp_path, never_uploaded)] == ["labelled"] + ["pending"] * 7
+    reviewed = from_cvat(sent.detection, tmp_path, change=relabel({"red": None}), reviewed=True)[0]
+    assert (reviewed.state, reviewed.classes, len(reviewed.boxes)) == ("labelled", CLASSES[1:], 1)
+
+
+def test_a_converted_annotation_is_a_guess_whatever_its_labels_and_outranks_no_person(sent, tmp_path):
+    result = json.dumps(tasks_in(sent.detection.folder)[0]["predictions"][0]["result"]).replace('"red"', '"crate"')
+    converted = dict(result=json.loads(result), parent_prediction=1, updated_at="2027-02-01T10:00:00Z")
+    assert from_label_studio(sent.detection, tmp_path, converted)[0].state == "pending"
+    drawn = dict(result=[BOX], updated_at="2027-01-01T10:00:00Z")
+    answer = from_label_studio(sent.detection, tmp_path, drawn, converted, reviewed=True)[0]
+    assert_boxes(answer.boxes, [("red", 10, 20, 40, 60)])

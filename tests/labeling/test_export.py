@@ -80,7 +80,7 @@ def test_the_manifest_holds_after_a_move(sent, tmp_path, task):
     for field in ("name", "task", "classes", "reasons", "suggested"):
         assert getattr(batch, field) == getattr(one.batch, field)
     assert batch.sent.fingerprints() == one.batch.sent.fingerprints()
-    (folder / "manifest.json").write_text(json.dumps({"version": 2}))
+    (folder / "manifest.json").write_text(json.dumps({"version": 3}))
     with pytest.raises(PpalError, match="later version"):
         read_manifest(folder, tmp_path)
 

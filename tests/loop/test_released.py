@@ -5,6 +5,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from ppal import datasets
+from ppal.datasets import released
 from ppal.loop.ledger import Ledger
 from tests.support import TINY_CLASSIFIER, ppal_cli, results_of
 
@@ -13,14 +15,13 @@ RELEASED = Path(__file__).parent / "released"
 
 def test_it_opens_whole_and_is_extended(digits, tmp_path):
     command = ["run", TINY_CLASSIFIER, "--data", digits, "--work-dir"]
-    assert ppal_cli(*command, tmp_path / "new", "--rounds", 0).code == 0
     (old := tmp_path / "old").mkdir()
     with closing(sqlite3.connect(old / "ledger.sqlite")) as db:
         db.executescript((RELEASED / "ledger-1.sql").read_text())
     results = json.loads((RELEASED / "results-1.json").read_text())
     assert Ledger(old).results() == results
-    checksums = Ledger(tmp_path / "new").setup()  # of the generated images, whose bytes depend on the PNG library
-    Ledger(old).record_setup({name: checksums[name] for name in ("pool", "evaluation")})
+    data = datasets.load(digits)  # the generated images' bytes depend on the PNG library
+    Ledger(old).record_setup({"pool": released.fingerprints(data.train), "evaluation": released.fingerprints(data.val)})
     done = ppal_cli(*command, old, "--rounds", 2)
     assert done.code == 0, done.err
     assert results_of(old)["rounds"][0] == results["rounds"][0]

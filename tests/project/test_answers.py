@@ -49,7 +49,7 @@ def test_a_correction_replaces_a_label_and_no_older_answer_undoes_it(project, ba
     assert "1 outdated" in send({name: [("1", 5, 5, 20, 20)], other: []}, "2027-01-01T10:00:00Z")
     send({name: "skip"}, "2027-01-03T10:00:00Z")
     assert [box[0] for box in Project.open(project).ledger.entries()[name]] == ["=new class"]
-    history = [line for line in dump(project) if line.startswith('INSERT INTO "labels"') and name in line]
+    history = [line for line in dump(project) if line.startswith('INSERT INTO "answers"') and name in line]
     assert len(history) == 2 and '"1"' in history[0]
 
 

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from ppal.predictions import Shards
-from ppal.project import Project
 from tests.project.annotator import QUICK, answer, picks_of, status_of, succeeds
+from tests.project.scenes import counts
 
 BOX = [("1", 5, 5, 20, 20)]
 
@@ -43,10 +43,6 @@ def work(photos, model, tmp_path):
     return folder
 
 
-def counts(project):
-    return {state: count for state, count in status_of(project)["images"].items() if count}
-
-
 def test_a_label_outlasts_new_metadata_but_not_a_turn(work, photos, originals, tmp_path):
     succeeds("project", "import", work, tmp_path / "a.json")
     before = {name: (photos / name).read_bytes() for name in originals}
@@ -66,12 +62,14 @@ def test_an_answer_for_a_replaced_file_is_not_put_on_its_successor(work, photos,
     succeeds("project", "next", work, "--budget", 4)
     second = work / "batches/batch-002"
     assert picks_of(second) == ["0.jpg"]
-    assert "0.jpg: was sent again since its file changed" in succeeds("project", "import", work, tmp_path / "a.json")
-    assert counts(work) == dict(labelled=3, pending=1)
+    succeeds("project", "import", work, tmp_path / "a.json")
+    assert counts(work) == dict(labelled=3, pending=1) and status_of(work)["set_aside"] == ["0.jpg"]
     older = answer(second, {"0.jpg": [("2", 9, 9, 20, 20)]}, tmp_path / "b.json", "2026-01-01T10:00:00Z")
     for file in (older, tmp_path / "a.json"):
         succeeds("project", "import", work, file)
-    assert Project.open(work).ledger.entries()["0.jpg"][0][0] == "2"
+    assert status_of(work)["classes"] == {"1": 3, "2": 1} | dict.fromkeys("03456789", 0)
+    save(photos / "first.jpg", originals["0.jpg"])
+    assert status_of(work)["classes"]["1"] == 4
 
 
 def test_a_label_follows_its_file_within_the_folder(work, photos, scenes, tmp_path):
@@ -86,7 +84,7 @@ def test_a_label_follows_its_file_within_the_folder(work, photos, scenes, tmp_pa
     assert "training on 4 images" in out and picks_of(work / "batches/batch-002") == ["new.png"]
     assert len(Shards(sorted(work.glob("round-0/predictions/labelled/**/*.safetensors")))) == 4
     succeeds("project", "export", work, tmp_path / "out")
-    assert (tmp_path / "out/train/1.jpg").read_bytes() == (photos / "done/first.jpg").read_bytes()
+    assert (tmp_path / "out/train/done/first.jpg").read_bytes() == (photos / "done/first.jpg").read_bytes()
 
 
 def test_labels_from_before_outlast_new_metadata(scenes, model, tmp_path):

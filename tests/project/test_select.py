@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import ppal
 from ppal.labeling import read_manifest
@@ -141,3 +142,24 @@ def test_a_checkpoint_that_carries_the_stock_names_needs_the_real_ones(command, 
     assert "pass --classes" in ppal_cli(*stock).err
     succeeds(*stock, "--classes", ",".join("abcdefghij"))
     assert read_manifest(tmp_path / "out", images).classes == tuple("abcdefghij")
+
+
+def test_saved_predictions_follow_their_pixels_and_pass_to_no_others(project, images, tmp_path):
+    shards = next(project.glob("round-0/predictions/batch/*/*/all"))
+    command = ["select", "--images", images, "--predictions", shards, "--strategy", "random", "--min-score", 0]
+
+    def suggestions(out):
+        succeeds(*command, "--budget", 60, "--out", tmp_path / out)
+        batch = read_manifest(tmp_path / out, images)
+        return dict(zip(batch.images.names, batch.suggested, strict=True))
+
+    before = suggestions("before")
+    a, b, c, *_ = (images / name for name in before)
+    for old, new in ((a, tmp_path / "spare"), (b, a), (tmp_path / "spare", b)):
+        old.rename(new)
+    Image.open(c).resize((256, 192)).save(c)
+    assert before[a.name] != before[b.name] and before.pop(c.name)
+    assert suggestions("after") == before | {a.name: before[b.name], b.name: before[a.name]}
+    for file in images.iterdir():
+        Image.open(file).resize((64, 48)).save(file)
+    assert "have changed" in ppal_cli(*command, "--budget", 2, "--out", tmp_path / "halved").err

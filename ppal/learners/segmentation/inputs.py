@@ -12,6 +12,7 @@ from ppal.datasets import IGNORED, Dataset, Images
 from ppal.errors import PpalError
 from ppal.learners.segmentation.recipes import ModelSection
 
+_LEAST_SIDE = 32  # a backbone halves an image five times
 _GREY = 115  # close to the mean that the model subtracts
 
 
@@ -34,7 +35,7 @@ def whole(section: ModelSection, images: Images, row: int) -> dict[str, Any]:
 
 def padded(inputs: list[Tensor]) -> Tensor:
     """One batch, with smaller images filled out at the right and the bottom."""
-    height, width = (max(one.shape[axis] for one in inputs) for axis in (1, 2))
+    height, width = (max(_LEAST_SIDE, *(one.shape[axis] for one in inputs)) for axis in (1, 2))
     margins = ((0, width - one.shape[2], 0, height - one.shape[1]) for one in inputs)
     return torch.stack([torch.nn.functional.pad(*pair, value=_GREY) for pair in zip(inputs, margins, strict=True)])
 

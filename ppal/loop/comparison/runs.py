@@ -62,7 +62,7 @@ class _Follower(Ledger):
 
 
 def check(comparison: Comparison, label: str, seed: int) -> Checked:
-    """Raise what the run would raise before it trains, and write nothing in its folder."""
+    """Raise what the run would raise before it trains, and change nothing in its folder but an old format."""
     found, ledger = Checked(), Ledger(run_folder(comparison.folder, label, seed))
 
     def look(plan: experiment.Plan) -> None:
@@ -112,8 +112,9 @@ def _run(
     cache = {"al.embedding_cache": own.get("embedding_cache") or comparison.folder / CACHE_FOLDER}
     options = cache | comparison.options_of(label, seed) | dict(options)
     folder = run_folder(comparison.folder, label, seed)
+    peers = [path.parent for path in sorted(comparison.folder.glob(f"*/seed-*/{LEDGER_FILE}"))]
     try:
-        experiment.run(comparison.config, comparison.detector, options, folder, progress, checked)
+        experiment.run(comparison.config, comparison.detector, options, folder, progress, checked, peers)
     finally:
         if torch.cuda.is_initialized():  # other workers may need this GPU's memory
             gc.collect()  # a Runner and its model refer to each other

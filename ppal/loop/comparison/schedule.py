@@ -2,19 +2,20 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from ppal.errors import PpalError
-from ppal.loop.comparison.layout import Comparison, run_folder
+from ppal.loop.comparison.layout import BASELINE, Comparison, run_folder
 from ppal.loop.comparison.runs import Checked, check, make
 from ppal.loop.comparison.summary import Record, read_results
 from ppal.loop.folder import locked
-from ppal.loop.ledger import LEDGER_FILE, RESULTS_FILE
+from ppal.loop.ledger import FORMAT_VERSION, LEDGER_FILE, RESULTS_FILE, Ledger
 from ppal.loop.workers import Job, Workers, environments
 from ppal.progress import Progress
 
@@ -57,6 +58,7 @@ def compare(
                 for seed in comparison.seeds[at : at + 1]:
                     steps.update(_plan_seed(comparison, checked, record, seed, Progress() if settings else progress))
         for record in records:
+            _set_aside_unmended(record)
             record.publish()
         left = sum(step.whole for step in steps.values())
         progress.note(f"Runs to make: {left}, {jobs} at a time")
@@ -68,13 +70,17 @@ def compare(
 
 
 def _check(comparisons: Sequence[Comparison], workers: Workers, progress: Progress) -> list[dict[str, Checked]]:
-    """Check one run of each strategy: one that has begun, if any has, since that shows a changed config."""
+    """Check one run of each strategy: one that has begun, if any has, since that shows a changed config.
+
+    Runs in an earlier format are all checked, which upgrades them.
+    """
     jobs: dict[Job, tuple[int, str]] = {}
     for index, comparison in enumerate(comparisons):
         for label in comparison.labels:
             begun = (path.parent.name[5:] for path in (comparison.folder / label).glob(f"seed-*/{RESULTS_FILE}"))
-            seed = min((int(name) for name in begun if name.isdecimal()), default=comparison.seeds[0])
-            jobs[Job(partial(check, comparison, label, seed))] = index, label
+            first, *rest = sorted(int(name) for name in begun if name.isdecimal()) or comparison.seeds[:1]
+            for seed in (first, *(seed for seed in rest if _is_old(run_folder(comparison.folder, label, seed)))):
+                jobs[Job(partial(check, comparison, label, seed))] = index, label
     progress.note("Checking the data, the config and the strategies")
     results = dict(workers.run(list(jobs)))
     checks: list[dict[str, Any]] = [{} for _ in comparisons]
@@ -85,6 +91,21 @@ def _check(comparisons: Sequence[Comparison], workers: Workers, progress: Progre
     for note in dict.fromkeys(note for checked in results.values() for note in checked.notes):
         progress.note(note)
     return checks
+
+
+def _is_old(folder: Path) -> bool:
+    with suppress(PpalError):  # a damaged ledger fails its own run alone
+        return (folder / LEDGER_FILE).exists() and Ledger(folder).version() < FORMAT_VERSION
+    return False
+
+
+def _set_aside_unmended(record: Record) -> None:
+    """Once the hold-out is mended, a strategy that was not asked for has its scores on other images than the rest."""
+    if old := [key for key in record.finished if _is_old(run_folder(record.folder, *key))]:
+        ledgers = (Ledger(path.parent) for path in (record.folder / BASELINE).glob(f"seed-*/{LEDGER_FILE}"))
+        if any(ledger.setup().get("split", {}).get("mended") for ledger in ledgers):
+            for key in old:
+                record.note(key, "waiting")
 
 
 def _plan_seed(
