@@ -75,6 +75,14 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Checkpoint:
+    """A user's own model, with the names of its classes in its own order."""
+
+    classes: tuple[str, ...]
+    path: Path | None = None  # None: the config's `load_from`
+
+
+@dataclass(frozen=True)
 class Training:
     """One model to train. It goes to `folder / MODEL_FILE`."""
 
@@ -84,6 +92,7 @@ class Training:
     seed: int
     start: Path | None = None  # a model to train on from
     snapshot: bool = False  # also write SNAPSHOT_FILE, late in the training
+    keeps: Checkpoint | None = None  # what this knew must not be forgotten; without `start`, training starts from it
 
 
 @dataclass(frozen=True)

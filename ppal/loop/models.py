@@ -8,7 +8,7 @@ import numpy as np
 from ppal.arrays import Floats
 from ppal.learners import Training
 from ppal.learners.engine.sampling import derive_seed
-from ppal.learners.protocol import MODEL_FILE, SNAPSHOT_FILE
+from ppal.learners.protocol import MODEL_FILE, SNAPSHOT_FILE, Checkpoint
 from ppal.loop.run import Run
 from ppal.strategies import Needs
 
@@ -31,9 +31,19 @@ class Models:
             if member:  # a bootstrap sample: from the same pretrained weights, a seed alone would change too little
                 labelled = labelled.take(np.random.default_rng(seed).integers(len(labelled), size=len(labelled)))
             snapshot = any(stage.needs.versus == "snapshot" for stage in run.strategy.stages.values())
+            keeps = self._checkpoint(member, labelled.classes)
             with run.timed(number, "train"):
-                run.learner.fit(Training(labelled, state.unlabelled, folder, seed, start, snapshot))
+                run.learner.fit(Training(labelled, state.unlabelled, folder, seed, start, snapshot, keeps))
         return folder / MODEL_FILE
+
+    def _checkpoint(self, member: int, classes: tuple[str, ...]) -> Checkpoint | None:
+        """The user's model from which this member descends, if any."""
+        run = self.run
+        if run.checkpoint_classes:
+            return Checkpoint(run.checkpoint_classes)
+        if run.settings.checkpoint and run.settings.warm_start and not member:
+            return Checkpoint(classes, run.settings.checkpoint)
+        return None
 
     def load(self, model: Path) -> Floats | None:
         """Make `model` the learner's on every rank, and return its class difficulty if it has one."""

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.nn.functional import cross_entropy
 
 from ppal.learners.repairs import detectors  # noqa: F401
 
@@ -109,7 +110,7 @@ def test_a_sigmoid_head_loses_exactly_the_ignored_negatives(stock, name):
     sizes = [(SIDE // stride) ** 2 * len(centres) // 341 for stride in (8, 16, 32, 64, 128)]  # 341 cells in all
     labels = torch.cat([level.view(2, -1) for level in torch.cat(true).split([2 * size for size in sizes])], 1)[1]
     assert (in_crowd(centres) & (labels == 1)).any() and (expected[1, in_crowd(centres), 1] > 0).any()
-    expected[1, in_crowd(centres) & (labels != 1), 1] = 0
+    expected[1, in_crowd(centres) & (labels == 3), 1] = 0
     expected[1, :, 2] = 0
     assert torch.equal(score_gradients(masked(stock[name]), "bbox_head", crowd=True, unchecked=True)[0], expected)
 
@@ -145,14 +146,15 @@ def test_a_roi_head_lowers_no_ignored_class(stock):
     model.roi_head.bbox_head.loss_cls.register_forward_pre_hook(lambda _, inputs: seen.update(labels=inputs[1]))
     (gradient,) = torch.autograd.grad(losses(model, crowd=True, unchecked=True), seen["logits"])
     rois, second = seen["rois"], seen["rois"][:, 0] == 1
-    spared = second & in_crowd((rois[:, 1:3] + rois[:, 3:]) / 2) & (seen["labels"] != 1)
+    spared = second & in_crowd((rois[:, 1:3] + rois[:, 3:]) / 2) & (seen["labels"] == 3)
     assert spared.any() and torch.equal(gradient[:, 1] == 0, spared) and torch.equal(gradient[:, 2] == 0, second)
 
 
 def test_a_softmax_negative_may_be_background_or_an_ignored_class():
     torch.manual_seed(0)
     logits, labels, ignored = torch.randn(200, 5) * 3, torch.randint(5, (200,)), torch.rand(200, 4) < 0.4
-    found = torch.nn.functional.cross_entropy(as_background(logits, labels, ignored), labels, reduction="none")
+    crowd = ignored & (torch.rand(200, 4) < 0.5)
+    found = cross_entropy(as_background(logits, labels, crowd, ignored & ~crowd), labels, reduction="none")
     for loss, probs, label, own in zip(found, logits.softmax(1), labels, ignored, strict=True):
         right = probs[label] if label < 4 else probs[4] + probs[:4][own].sum()
         assert loss.item() == pytest.approx(-right.log().item(), abs=1e-4)

@@ -23,8 +23,10 @@ from ppal.learners.classification.inputs import Pixels, TrainingSet
 from ppal.learners.classification.model import Backbone, Classifier
 from ppal.learners.classification.recipes import ModelSection
 from ppal.learners.engine.difficulty import mean_by_class, sample_difficulty
+from ppal.learners.engine.keeping import ClassRows
 from ppal.learners.engine.learner import EngineLearner, Inputs, stack_levels
 from ppal.learners.engine.precision import channels_last
+from ppal.learners.engine.replay import Replayed
 from ppal.learners.engine.sampling import derive_seed, share_of_batch
 from ppal.learners.protocol import TASK_COLUMNS, Evaluation, LearnerSettings, Request
 from ppal.learners.ranks import Ranks
@@ -110,7 +112,10 @@ class ClassificationLearner(EngineLearner):
     def _build(self, pretrained: bool = True, labelled: Dataset | None = None) -> Classifier:
         backbone = None if self._section.frozen else self._backbone()
         parts = self._section, backbone, self._input_shape, len(self._classes), self._settings.addons
-        return Classifier(*parts, pretrained).to(self._ranks.device)
+        model = Classifier(*parts, pretrained).to(self._ranks.device)
+        if isinstance(labelled, Replayed):
+            model.untaught = np.setdiff1d(np.arange(len(self._classes)), labelled.labels).tolist()
+        return model
 
     def _training_set(self, labelled: Dataset, unlabelled: Images) -> tuple[Any, Ints]:
         # Once the whole pool is labelled, its images stand in for unlabelled ones.
@@ -121,6 +126,9 @@ class ClassificationLearner(EngineLearner):
     def _hooks(self) -> list[Hook]:
         open_set = sorted(addons.OPEN_SET & set(self._settings.addons))
         return [ClassifierDifficultyHook(), *(UnknownClustersHook(name, self.batch_size) for name in open_set)]
+
+    def _class_rows(self) -> dict[str, ClassRows]:
+        return dict.fromkeys(("network.fc.weight", "network.fc.bias"), ClassRows())
 
     def _inputs(self, chunks: Sequence[Images]) -> Any:
         return Inputs(self._embeddings or self._plain, chunks)

@@ -1,6 +1,6 @@
 """The classifier: a timm model, or nothing in place of a frozen one, and a head."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -9,7 +9,7 @@ import timm
 import torch
 from mmengine.model import BaseModel
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import cross_entropy
 
 from ppal.errors import PpalError
 from ppal.learners import addons
@@ -92,6 +92,8 @@ class Network(nn.Module):
 class Classifier(BaseModel):
     """A network and its add-ons, as MMEngine trains them. `input_shape` is one input's."""
 
+    untaught: Sequence[int] = ()  # classes that it knows from a checkpoint, and of which training has no example
+
     def __init__(
         self,
         section: ModelSection,
@@ -117,14 +119,19 @@ class Classifier(BaseModel):
     def forward(
         self, inputs: Any, labels: Any, rows: Any, mode: str, unlabelled: Any = None, unchecked: Any = None
     ) -> dict[str, Tensor]:
-        """One training step's losses. An image's label must beat its `unchecked` classes, but does not lower them."""
+        """One training step's losses. An image's `unchecked` classes are left out of its softmax."""
         batch: Pass = self.network(torch.stack(inputs))
         targets, rows = torch.tensor([labels, rows], device=batch.logits.device)
-        logits = batch.logits
+        logits, extra = batch.logits, {}
         if unchecked:
-            logits = logits.where(~torch.stack(unchecked) | one_hot(targets, logits.shape[1]).bool(), logits.detach())
+            logits = logits.masked_fill(torch.stack(unchecked).scatter(1, targets[:, None], False), -torch.inf)
+        if self.untaught:
+            # In the softmax they would only ever lose, and be erased. So a label need only just beat them.
+            lead = logits.gather(1, targets[:, None]) - logits[:, self.untaught].amax(1, keepdim=True)
+            extra["loss_untaught"] = (-lead).relu().mean()
+            logits = logits.index_fill(1, targets.new_tensor(self.untaught), -torch.inf)
         losses = cross_entropy(logits / self.addons.temperature, targets, reduction="none")
         self.last_step = targets, losses.detach().neg().exp()
         labelled = replace(batch, losses=losses.detach(), labels=targets, rows=rows)
         others = self.addons.unlabelled_pass(self.network, unlabelled)
-        return {"loss_class": losses.mean()} | self.addons.losses(labelled, others)
+        return {"loss_class": losses.mean()} | extra | self.addons.losses(labelled, others)

@@ -21,6 +21,7 @@ from ppal.errors import explained
 from ppal.learners import addons
 from ppal.learners.detection import metrics
 from ppal.learners.detection.addons import attach_addons
+from ppal.learners.detection.class_rows import class_rows
 from ppal.learners.detection.data import UnlabelledImages, training_set
 from ppal.learners.detection.difficulty import matched_difficulty
 from ppal.learners.detection.hooks import ClassDifficultyHook, LevelCountsHook
@@ -33,7 +34,9 @@ from ppal.learners.detection.taps import DenseTap, choose_box_tap, choose_positi
 from ppal.learners.detection.transfers import small_losses_on_host, upload_without_waiting
 from ppal.learners.engine.configs import type_name
 from ppal.learners.engine.folding import fold, foldable
+from ppal.learners.engine.keeping import ClassRows
 from ppal.learners.engine.learner import EngineLearner
+from ppal.learners.engine.replay import Replayed
 from ppal.learners.protocol import TASK_COLUMNS, Evaluation, LearnerSettings, Request
 from ppal.learners.ranks import Ranks
 from ppal.predictions import Predictions
@@ -85,12 +88,23 @@ class DetectionLearner(EngineLearner):
         return matched_difficulty(*metrics.only_checked(predictions, truth))
 
     def _training_set(self, labelled: Dataset, unlabelled: Images) -> tuple[Any, Ints]:
-        return training_set(self._config, labelled, reduce=not self._exact, crowds=self._ignores_crowds)
+        return training_set(self._config, labelled, reduce=not self._exact, crowds=self._crowds(labelled))
+
+    def _crowds(self, labelled: Dataset) -> bool:
+        """Whether crowds are ignored. A checkpoint's doubtful guesses rely on that."""
+        return self._ignores_crowds or isinstance(labelled, Replayed)
+
+    def _needs_masks(self, labelled: Dataset) -> bool:
+        has_crowds = self._ignores_crowds and labelled.ignored.any()
+        return bool(has_crowds or labelled.unchecked_classes().any() or isinstance(labelled, Replayed))
 
     def _hooks(self) -> list[Hook]:
         configured = any(type_name(hook) == "ClassDifficultyHook" for hook in self._config.get("custom_hooks") or [])
         counts_levels = isinstance(getattr(self._model, "bbox_head", None), DDODHead)
         return [ClassDifficultyHook()] * (not configured) + [LevelCountsHook()] * counts_levels
+
+    def _class_rows(self) -> dict[str, ClassRows]:
+        return class_rows(self._config, self._model, self._classes)
 
     def _inputs(self, chunks: Sequence[Images]) -> Any:
         return UnlabelledImages(self._loading, chunks, reduce=not self._exact)
@@ -128,9 +142,9 @@ class DetectionLearner(EngineLearner):
 
     def _build(self, pretrained: bool = True, labelled: Dataset | None = None) -> Any:
         model = self._build_detector(for_training=True)
-        if labelled and (labelled.unchecked_classes().any() or (self._ignores_crowds and labelled.ignored.any())):
+        if labelled and self._needs_masks(labelled):
             taught = np.isin(np.arange(len(self._classes)), labelled.labels[~labelled.ignored])
-            IgnoredRegions(taught.tolist(), self._ignores_crowds).attach(model)
+            IgnoredRegions(taught.tolist(), self._crowds(labelled), isinstance(labelled, Replayed)).attach(model)
         model.backbone.is_init = not pretrained  # `init_weights` passes over a module that is marked as done
         attach_addons(model, addons.create(self._settings.addons, self._host))
         on_gpu = self._ranks.device != "cpu"

@@ -2,9 +2,10 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from copy import deepcopy
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,9 @@ from ppal.learners.engine import runner
 from ppal.learners.engine.checkpoints import DIFFICULTY_KEY, read_checkpoint, stated_classes
 from ppal.learners.engine.configs import type_name
 from ppal.learners.engine.hooks import SnapshotHook
+from ppal.learners.engine.keeping import ClassRows, KeepWeightsHook, KnownWeights
 from ppal.learners.engine.precision import uses_bfloat16
+from ppal.learners.engine.replay import with_replay
 from ppal.learners.engine.sampling import share_of_batch
 from ppal.learners.protocol import SNAPSHOT_FILE, LearnerSettings, Request, Training
 from ppal.learners.ranks import Ranks
@@ -36,10 +39,13 @@ from ppal.predictions import Predictions
 from ppal.progress import Progress
 from ppal.threads import ahead
 
+_REPLAY_CHUNK = 64
+
 
 class EngineLearner(ABC):
     """Trains on MMEngine's Runner, loads checkpoints and batches images. A subclass sets `_model`, which predicts."""
 
+    truth_columns: Set[str]
     _model: Any
     _loading_threads = 0  # if any, they prepare images for prediction in place of the config's workers
     compares_in_one_pass = False
@@ -112,20 +118,49 @@ class EngineLearner(ABC):
         pass
 
     def fit(self, training: Training) -> None:
+        labelled, start, hooks = training.labelled, training.start, self._hooks()
+        if training.snapshot:
+            hooks.append(SnapshotHook(training.folder / SNAPSHOT_FILE))
+        if (keeps := training.keeps) and (layers := self._class_rows()):
+            path = keeps.path or Path(self._config.load_from)
+            known = KnownWeights(read_checkpoint(path)["state_dict"], keeps.classes, self._classes, layers)
+            labelled, start = self._with_replay(training, known), start or path
+            hooks.append(KeepWeightsHook(known, set(labelled.labels[~labelled.ignored].tolist()), loads=start == path))
         set_random_seed(training.seed)
         runner.train(
-            self._build(not (training.start or self._config.get("load_from")), training.labelled),
-            *self._training_set(training.labelled, training.unlabelled),
+            self._build(not (start or self._config.get("load_from")), labelled),
+            *self._training_set(labelled, training.unlabelled),
             description=self.describe(),
             config=self._config,
             settings=self._settings,
             folder=training.folder,
             seed=training.seed,
-            start=training.start,
-            hooks=self._hooks() + [SnapshotHook(training.folder / SNAPSHOT_FILE)] * training.snapshot,
+            start=start,
+            hooks=hooks,
             ranks=self._ranks,
             progress=self._progress,
         )
+
+    def _class_rows(self) -> dict[str, ClassRows]:
+        """The weights that have rows for each class. A learner that names none trains on from a checkpoint plainly."""
+        return {}
+
+    def _with_replay(self, training: Training, known: KnownWeights) -> Dataset:
+        """The labels, and the checkpoint's guesses where they need them. `_model` is the checkpoint meanwhile."""
+
+        def predict(images: Images) -> Predictions:
+            chunks = [images.take(rows) for rows in in_groups(np.arange(len(images)), _REPLAY_CHUNK)]
+            own, request = chunks[self._ranks.index :: self._ranks.size], {"all": Request(self.truth_columns)}
+            shares = self._ranks.each(lambda: [tables["all"] for tables in self.predict(own, request)])
+            tables = [table for turn in zip_longest(*shares) for table in turn if table]
+            return Predictions.concat(tables or [Predictions.empty([], len(self._classes))])
+
+        before = deepcopy(self._model.state_dict())
+        self._model.load_state_dict(known.as_teacher(before), strict=False)
+        is_known = np.isin(self._classes, known.known)
+        labelled = with_replay(training.labelled, training.unlabelled, is_known, predict, training.seed)
+        self._model.load_state_dict(before)
+        return labelled
 
     def load(self, model: Path) -> Floats | None:
         checkpoint = read_checkpoint(model)
