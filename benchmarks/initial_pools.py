@@ -15,7 +15,7 @@ from ppal.learners.pretext.options import OPTIONS
 from ppal.loop.comparison import Comparison, compare
 from ppal.loop.comparison.statistics import judge
 from ppal.loop.comparison.summary import read_results
-from ppal.loop.pools import NAMES
+from ppal.loop.first_batch import NAMES
 from ppal.report import tables
 
 # The longest start first. Those that wait for another's result are last: two for SimCLR, one for the embeddings.

@@ -20,7 +20,7 @@ lazy from ppal.project.answers import Intake
 lazy from ppal.project.batches import next_batch, read_recipe
 lazy from ppal.project.creation import create
 lazy from ppal.project.export import export as write
-lazy from ppal.report.standing import standing_tables
+lazy from ppal.report.status import status_tables
 
 app = typer.Typer(help="Label a folder of raw images, batch after batch.", no_args_is_help=True)
 
@@ -126,7 +126,7 @@ def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print
     if as_json:
         print(json.dumps(standing))
     else:
-        console.print(*standing_tables(standing), sep="\n")
+        console.print(*status_tables(standing), sep="\n")
 
 
 @app.command()

@@ -10,7 +10,7 @@ lazy from ppal.cli.console import console, print_comparison
 lazy from ppal.loop.comparison.layout import SUMMARY_FILE, run_folder
 lazy from ppal.loop.comparison.summary import Record
 lazy from ppal.loop.ledger import LEDGER_FILE
-lazy from ppal.loop.stored import open_run
+lazy from ppal.loop.outcome import open_run
 lazy from ppal.project.folder import PROJECT_FILE
 lazy from ppal.project.survey import open_outcome
 lazy from ppal.report import page

@@ -16,9 +16,9 @@ from ppal.datasets.frames import UNKNOWN, Frame
 from ppal.datasets.label_studio import Task, frame_of, is_label_studio, tasks_of, utc
 from ppal.datasets.records import Box
 from ppal.errors import PpalError, some
+from ppal.labeling.archives import documents
 from ppal.labeling.batch import MANIFEST, Batch
 from ppal.labeling.edits import renamed, wiped
-from ppal.labeling.returns import documents
 from ppal.labeling.shapes import Label, Shapes
 
 type State = Literal["labelled", "skipped", "pending", "unknown"]

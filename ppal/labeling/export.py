@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ppal.cells import as_text
 from ppal.datasets import IGNORE_MARK
 from ppal.datasets.decoding import changed_files
 from ppal.errors import PpalError, some
@@ -16,6 +15,7 @@ from ppal.labeling import cvat, label_studio
 from ppal.labeling.batch import MANIFEST, Batch, write_manifest
 from ppal.labeling.pictures import for_browsers
 from ppal.labeling.sheets import write_sheets
+from ppal.spreadsheet import as_text
 
 
 def write_batch(batch: Batch, folder: Path, root: Path) -> None:

@@ -13,8 +13,8 @@ from ppal.loop.models import Models
 from ppal.loop.queries import Query, as_predictions
 from ppal.loop.run import Run
 from ppal.loop.state import State
-from ppal.loop.views import aligned, on_images, with_pretrained
 from ppal.predictions import Compared, Pool, Predictions, Shards
+from ppal.predictions.pools import aligned, on_images, with_pretrained
 from ppal.strategies import Context, Needs
 
 

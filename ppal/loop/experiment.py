@@ -18,17 +18,17 @@ from ppal.learners import ranks, tasks
 from ppal.learners.engine.checkpoints import checksum
 from ppal.learners.engine.configs import config_text, flatten, read_config, with_options
 from ppal.loop.budget import Budget
-from ppal.loop.equipment import check_amounts, choose_strategy, create_learners, trial_sample
+from ppal.loop.checks import check_amounts, choose_strategy, create_learners, trial_sample
 from ppal.loop.folder import CONFIG_FILE, claim, locked
 from ppal.loop.initial import chosen_set, drawn_set, restrict
-from ppal.loop.known import known_classes, only_classes
 from ppal.loop.ledger import FORMAT_VERSION, Ledger
+from ppal.loop.open_set import known_classes, only_classes
 from ppal.loop.oracle import HeldOutOracle
+from ppal.loop.outcome import Outcome
 from ppal.loop.rounds import run_rounds
 from ppal.loop.run import Run
 from ppal.loop.settings import Settings
 from ppal.loop.state import State
-from ppal.loop.stored import Outcome
 from ppal.loop.upgrade import kept_split, upgrade, with_split
 from ppal.progress import Progress
 from ppal.strategies import Selection, Strategy

@@ -14,21 +14,21 @@ CONFIG_FILE = "config.py"
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, name: str = "lock") -> Iterator[None]:
     """Hold the folder, or refuse if another process does.
 
     SQLite's lock serves on every platform. It ends with the process that took it, even when that is killed, and
     forked data loaders do not inherit it.
     """
     if not (folder / LEDGER_FILE).exists():
-        for name in (RESULTS_FILE, CONFIG_FILE, "round-0"):
-            if (folder / name).exists():
+        for file in (RESULTS_FILE, CONFIG_FILE, "round-0"):
+            if (folder / file).exists():
                 raise PpalError(
-                    f"{folder} holds {name} but no ledger, so it is no run of ppal; choose another --work-dir"
+                    f"{folder} holds {file} but no ledger, so it is no run of ppal; choose another --work-dir"
                 )
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = sqlite3.connect(folder / "lock", timeout=0, isolation_level=None)
+        lock = sqlite3.connect(folder / name, timeout=0, isolation_level=None)
         lock.execute("PRAGMA journal_mode = OFF")
         lock.execute("BEGIN EXCLUSIVE")
     except (OSError, sqlite3.Error) as error:

@@ -13,8 +13,8 @@ from ppal.datasets.dataset import base_name
 from ppal.errors import PpalError, some
 from ppal.learners.ranks import Ranks
 from ppal.loop.budget import Budget
+from ppal.loop.first_batch import check_initial, initial_pool
 from ppal.loop.oracle import Oracle
-from ppal.loop.pools import check_initial, initial_pool
 from ppal.loop.queries import Query
 from ppal.loop.settings import Settings
 from ppal.predictions import Predictions

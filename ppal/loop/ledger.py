@@ -15,7 +15,7 @@ from ppal.datasets import Dataset, Images
 from ppal.errors import PpalError
 from ppal.files import write_bytes
 from ppal.learners import Evaluation
-from ppal.loop.entries import from_entries, to_entries
+from ppal.loop.label_json import from_entries, to_entries
 from ppal.strategies import Selection
 
 FORMAT_VERSION = 3
@@ -32,7 +32,7 @@ _TABLES = (
     "difficulty (round INTEGER PRIMARY KEY, per_class JSON NOT NULL)",
     "timings (round INTEGER, phase TEXT, seconds REAL NOT NULL, PRIMARY KEY (round, phase))",
     "picks (query INTEGER, position INTEGER, image TEXT NOT NULL, scores JSON NOT NULL, PRIMARY KEY (query, position))",
-    # `boxes` is an entry, as `ppal.loop.entries` describes. An image's last entry is the one that counts.
+    # `boxes` is an entry, as `ppal.loop.label_json` describes. An image's last entry is the one that counts.
     "labels (id INTEGER PRIMARY KEY, image TEXT NOT NULL, query INTEGER NOT NULL, boxes JSON NOT NULL)",
 )
 

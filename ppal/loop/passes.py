@@ -13,8 +13,8 @@ from ppal.files import write_bytes
 from ppal.learners import Learner, Request
 from ppal.learners.pretrained.cache import fingerprint
 from ppal.learners.ranks import Ranks
-from ppal.loop.views import rows_of
 from ppal.predictions import write_shard
+from ppal.predictions.pools import rows_of
 from ppal.predictions.shards import DIGEST_COLUMN, Shards
 from ppal.progress import Progress
 

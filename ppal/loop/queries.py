@@ -10,8 +10,8 @@ from ppal.datasets.decoding import undecodable
 from ppal.errors import some
 from ppal.loop.budget import Budget
 from ppal.loop.oracle import Oracle
-from ppal.loop.views import rows_of
 from ppal.predictions import Pool, Predictions
+from ppal.predictions.pools import rows_of
 from ppal.progress import Progress
 from ppal.strategies import Context, Selection, Strategy
 

@@ -14,8 +14,8 @@ from ppal.loop.models import Models
 from ppal.loop.oracle import Oracle
 from ppal.loop.run import Run
 from ppal.loop.state import State
-from ppal.loop.views import aligned
 from ppal.predictions import Shards
+from ppal.predictions.pools import aligned
 
 
 def run_rounds(run: Run, val: Dataset, budget: Budget, oracle: Oracle) -> dict[str, Any]:

@@ -21,24 +21,25 @@ from ppal.learners.engine.configs import read_config
 from ppal.learners.protocol import MODEL_FILE
 from ppal.learners.ranks import Ranks
 from ppal.loop.budget import Budget
-from ppal.loop.equipment import check_amounts, create_learners
+from ppal.loop.checks import check_amounts, create_learners
 from ppal.loop.folder import CONFIG_FILE
 from ppal.loop.initial import first_query
-from ppal.loop.known import only_classes
+from ppal.loop.open_set import only_classes
 from ppal.loop.rounds import evaluate, predict_truth_columns, record_round
 from ppal.loop.run import Run
 from ppal.loop.settings import Settings
 from ppal.loop.state import State
 from ppal.predictions import Shards
 from ppal.progress import Progress
-from ppal.project.fingerprints import config_of, label_prints, recipe_print, unseen_changes
+from ppal.project.fingerprints import label_prints, unseen_changes
 from ppal.project.folder import CHECKPOINT_FILE, Project
 from ppal.project.gain import measure_gain
-from ppal.project.holdout import HELD_OUT
+from ppal.project.holdout import EVALUATED
 from ppal.project.inputs import parse_classes, sample_for
 from ppal.project.ledger import Training
 from ppal.project.looks import looks_of
 from ppal.project.picking import Picked, pick_with_model, strategy_for_people
+from ppal.project.recipes import config_of, recipe_print
 from ppal.project.survey import Survey
 from ppal.strategies import Strategy
 
@@ -123,7 +124,7 @@ def _survey(project: Project, recipe: str, progress: Progress) -> _Sitting:
         unseen_changes(last, survey.standings, survey.lost) or unlearned or edited
     )
     classes = train.classes if trains else finished[-1] if finished else given
-    held_out = {key for key, one in (survey.standings | survey.lost).items() if one.held_out == HELD_OUT}
+    held_out = {key for key, one in (survey.standings | survey.lost).items() if one.held_out in EVALUATED}
     first_round = number
     while (
         first_round

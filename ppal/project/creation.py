@@ -16,12 +16,12 @@ from ppal.errors import PpalError, some, unknown
 from ppal.files import atomic, write_bytes
 from ppal.learners import ranks, tasks
 from ppal.learners.engine.configs import config_text, custom_imports, locate, read_config, type_name
-from ppal.loop.entries import no_labels, to_entries
-from ppal.loop.equipment import create_learners
+from ppal.loop.checks import create_learners
+from ppal.loop.first_batch import check_initial
 from ppal.loop.folder import CONFIG_FILE
-from ppal.loop.known import only_classes
+from ppal.loop.label_json import no_labels, to_entries
 from ppal.loop.ledger import LEDGER_FILE, RESULTS_FILE
-from ppal.loop.pools import check_initial
+from ppal.loop.open_set import only_classes
 from ppal.loop.settings import Settings
 from ppal.progress import Progress
 from ppal.project.fingerprints import label_prints
@@ -117,7 +117,7 @@ def _keep_labels(project: Project, labels: Dataset, holdout: float | None, progr
     classes = list(labels.classes) if labels.task == "detection" else None
     entries = to_entries(labels).items()
     votes = [Vote("labelled", entry, classes, {"tool": ["labelled"], "file": [name]}) for name, entry in entries]
-    project.ledger.record_given(labels.images, votes, looks, holdout)
+    project.ledger.record_given(labels.images, votes, looks, holdout, [False] * len(votes))
 
 
 def _folders_of(labels: Dataset, given: Path, root: Path, own: Path) -> list[Path]:

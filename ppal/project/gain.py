@@ -7,8 +7,8 @@ from scipy import stats
 
 from ppal.datasets import Dataset
 from ppal.learners import Learner
-from ppal.loop.views import aligned
 from ppal.predictions import Pool
+from ppal.predictions.pools import aligned
 
 _GROUPS = 5
 

@@ -9,7 +9,10 @@ import numpy as np
 from ppal.arrays import Floats
 from ppal.datasets.groups import SIGNATURE_WIDTH, draw_groups, find_groups
 
-HELD_OUT, TRAINING, CHECKPOINTS = 1, 0, -1  # a given checkpoint's own labels are trained on, and count on neither side
+TRAINING, HELD_OUT = 0, 1
+CHECKPOINTS = -1  # a given checkpoint's own labels, which are trained on and count on neither side
+VALIDATION = 2  # the user's own validation set, which never changes
+EVALUATED = (HELD_OUT, VALIDATION)
 
 
 def place_in_splits(

@@ -16,8 +16,8 @@ from ppal.errors import PpalError, some
 from ppal.labeling import UNKNOWN
 from ppal.learners import tasks
 from ppal.learners.engine.checkpoints import read_checkpoint, stated_classes
-from ppal.loop.entries import from_entries, no_labels
-from ppal.loop.equipment import trial_sample
+from ppal.loop.checks import trial_sample
+from ppal.loop.label_json import from_entries, no_labels
 from ppal.progress import Progress
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from ppal.datasets import Images
 from ppal.loop.ledger import Ledger
-from ppal.project.holdout import place_in_splits
+from ppal.project.holdout import VALIDATION, place_in_splits
 from ppal.project.looks import Look
 from ppal.project.votes import Vote, verdict
 from ppal.strategies import Selection
@@ -69,6 +69,11 @@ class ProjectLedger(Ledger):
     def classes(self) -> tuple[str, ...]:
         """Classes are only ever added at the end, so an earlier model's are the first of them."""
         return tuple(self.setup("classes")["classes"])
+
+    def current_names(self, names: Iterable[str]) -> list[str | None]:
+        """What a model's classes are called now. None for one that was dropped."""
+        renamed = self.setup("renamed").get("renamed", {})
+        return [renamed.get(name, name) for name in names]
 
     def add_classes(self, names: Sequence[str]) -> None:
         with self._transaction(writes=True) as db:
@@ -152,14 +157,24 @@ class ProjectLedger(Ledger):
     # Labels
 
     def record_given(
-        self, images: Images, votes: Sequence[Vote], looks: Sequence[Look | None], holdout: float | None
+        self,
+        images: Images,
+        votes: Sequence[Vote],
+        looks: Sequence[Look | None],
+        holdout: float | None,
+        validation: Sequence[bool],
     ) -> None:
-        """Labels from before the project. With no `holdout` they are a checkpoint's own, and are never held out."""
+        """Labels from before the project. With no `holdout` they are a checkpoint's own, and are never held out.
+
+        Those that `validation` marks are the user's validation set.
+        """
         with self._transaction(writes=True) as db:
             keys, by_key = _enrol(db, images, "given"), defaultdict(list)
             for key, vote in zip(keys, votes, strict=True):
                 by_key[key].append(vote)
             _add_votes(db, None, by_key)
+            fixed = ((VALIDATION, key) for key, marked in zip(keys, validation, strict=True) if marked)
+            db.executemany("UPDATE images SET held_out = ? WHERE key = ?", fixed)
             _set_looks(db, {key: look for key, look in zip(keys, looks, strict=True) if look})
             _hold_out(db, holdout)
 
@@ -295,7 +310,7 @@ def _hold_out(db: sqlite3.Connection, share: float | None, redraw: bool = False)
     """Give each newly labelled image its side. Returns how many others changed theirs, to keep a group whole."""
     labelled = {key for key, one in _standings(db).items() if one.state in ("labelled", "empty", "disputed")}
     everything = db.execute("SELECT key, held_out, signature FROM images ORDER BY key")
-    rows = [row for row in everything if row[1] is not None or row[0] in labelled]
+    rows = [row for row in everything if row[1] != VALIDATION and (row[1] is not None or row[0] in labelled)]
     sides = {key: side for key, side, _ in rows}
     signatures = [np.frombuffer(blob, np.float16) if blob else None for *_, blob in rows]
     placed, narrowed = place_in_splits(sides, signatures, share, redraw)

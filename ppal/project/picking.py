@@ -14,15 +14,15 @@ from ppal.errors import PpalError
 from ppal.labeling import Batch
 from ppal.learners import Request
 from ppal.loop.budget import Budget
-from ppal.loop.equipment import choose_strategy
+from ppal.loop.checks import choose_strategy
 from ppal.loop.evidence import gather
 from ppal.loop.ledger import reasons
 from ppal.loop.models import Models
 from ppal.loop.queries import Query
 from ppal.loop.run import Run
 from ppal.loop.settings import Settings
-from ppal.loop.views import on_images
 from ppal.predictions import Predictions, Shards
+from ppal.predictions.pools import on_images
 from ppal.strategies import Selection, Strategy
 from ppal.strategies.medoids import MedoidSelector
 

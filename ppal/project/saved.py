@@ -15,8 +15,8 @@ from ppal.labeling import read_results
 from ppal.learners.pretrained import Embedder
 from ppal.learners.pretrained.cache import fingerprint, image_keys
 from ppal.loop.queries import Query, as_predictions
-from ppal.loop.views import Extended, aligned, on_images, rows_of, with_pretrained
 from ppal.predictions import Pool, Predictions, Shards
+from ppal.predictions.pools import Extended, aligned, on_images, rows_of, with_pretrained
 from ppal.predictions.shards import DIGEST_COLUMN
 from ppal.progress import Progress
 from ppal.strategies import Context, Scorer, Strategy

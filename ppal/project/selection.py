@@ -24,15 +24,15 @@ from ppal.learners.pretrained import Embedder
 from ppal.learners.pretrained.cache import fingerprint
 from ppal.learners.ranks import Ranks
 from ppal.loop.budget import Budget
-from ppal.loop.entries import no_labels
-from ppal.loop.equipment import check_amounts, create_learners
+from ppal.loop.checks import check_amounts, create_learners
 from ppal.loop.folder import locked
-from ppal.loop.known import only_classes
+from ppal.loop.label_json import no_labels
 from ppal.loop.ledger import Ledger
+from ppal.loop.open_set import only_classes
 from ppal.loop.run import Run
 from ppal.loop.settings import Settings
 from ppal.loop.state import State
-from ppal.loop.views import on_images
+from ppal.predictions.pools import on_images
 from ppal.progress import Progress
 from ppal.project.inputs import checkpoint_classes, earlier_labels, parse_classes, require_common_classes, sample_for
 from ppal.project.picking import Picked, pick_with_model, strategy_for_people

@@ -12,12 +12,12 @@ import numpy as np
 from ppal import datasets
 from ppal.datasets import Dataset, Images, Scan
 from ppal.errors import PpalError, some
-from ppal.loop.entries import from_entries, no_labels
+from ppal.loop.label_json import from_entries, no_labels
+from ppal.loop.outcome import Outcome
 from ppal.loop.state import State
-from ppal.loop.stored import Outcome
 from ppal.progress import Progress
 from ppal.project.folder import MEMO_FILE, Project
-from ppal.project.holdout import HELD_OUT
+from ppal.project.holdout import EVALUATED
 from ppal.project.ledger import Standing
 from ppal.project.searching import search
 
@@ -107,7 +107,7 @@ class Survey:
         standings, sets = list(self.standings.values()), []
         for held_out in (False, True):
             rows = [
-                row for row, one in enumerate(standings) if is_label(one) and (one.held_out == HELD_OUT) == held_out
+                row for row, one in enumerate(standings) if is_label(one) and (one.held_out in EVALUATED) == held_out
             ]
             votes = [vote for row in rows if (vote := standings[row].vote)]
             labels = from_entries(self.found.take(np.array(rows, np.int64)), [vote.entry for vote in votes], like)

@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ppal.cells import as_text
 from ppal.files import atomic
 from ppal.report.grids import Runs
 from ppal.results import OPEN_SET_RATES, Rounds
+from ppal.spreadsheet import as_text
 
 Rows = Iterator[dict[str, Any]]
 

@@ -114,7 +114,7 @@ def test_a_scan_names_what_it_passes_over(tmp_path, monkeypatch):
     assert found.images.names == ["a.png", "b/猫 1.JPEG", "linked/c.jpg"]
     assert found.images.paths == [str(tmp_path / "pool" / name) for name in found.images.names]
     causes = {"cut.jpg": "truncated", "unfilled.jpg": "truncated", "empty.jpg": "empty", "text.png": "corrupt"}
-    causes |= {"vast.jpg": "pixels", "long.jpg": "GiB", "caf\\xe9.jpg": "UTF-8", "gone.jpg": "No such file"}
+    causes |= {"vast.jpg": "pixels", "long.jpg": "GiB", "caf\\xe9.jpg": "UTF-8", "gone.jpg": "missing"}
     assert {name: causes[name] for name, reason in found.unreadable.items() if causes[name] in reason} == causes
     assert datasets.copies(found.images, found.images.take(np.array([2]))) == {1: 0, 2: 0}
 

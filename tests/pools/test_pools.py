@@ -18,7 +18,7 @@ from ppal.learners.engine.checkpoints import read_checkpoint
 from ppal.learners.engine.configs import read_config
 from ppal.learners.pretext import base, study
 from ppal.learners.pretext.options import OPTIONS
-from ppal.loop.pools import NAMES, check_initial
+from ppal.loop.first_batch import NAMES, check_initial
 from ppal.loop.settings import Settings
 from tests.pools.victim import first_batch, tiny
 from tests.support import ROOT, ppal_cli, results_of

@@ -11,7 +11,7 @@ import numpy as np
 from ppal import datasets
 from ppal.learners import ranks
 from ppal.learners.pretext.base import _PretextHook
-from ppal.loop.pools import initial_pool
+from ppal.loop.first_batch import initial_pool
 from ppal.loop.settings import Settings
 from ppal.progress import Progress
 from ppal.strategies import Context

@@ -12,8 +12,8 @@ from sklearn.metrics import accuracy_score, jaccard_score
 from ppal import datasets
 from ppal.learners.segmentation.model import pixel_loss
 from ppal.learners.segmentation.pixels import pixel_mean
-from ppal.loop.views import on_images
 from ppal.predictions import Shards
+from ppal.predictions.pools import on_images
 from tests.loop import victim
 from tests.support import TINY_SEGMENTER, outcome_of, ppal_cli, results_of
 

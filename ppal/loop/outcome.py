@@ -9,8 +9,8 @@ from typing import Any
 from ppal import datasets
 from ppal.datasets import Dataset
 from ppal.errors import PpalError
-from ppal.loop.entries import from_entries
 from ppal.loop.folder import CONFIG_FILE
+from ppal.loop.label_json import from_entries
 from ppal.loop.ledger import Ledger
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from ppal.arrays import Ints
 from ppal.datasets import Dataset
-from ppal.predictions import Pool, Predictions
+from ppal.predictions.shards import Pool
+from ppal.predictions.table import Predictions
 
 
 def rows_of(pool: Pool, names: Sequence[str]) -> Ints:

@@ -11,7 +11,7 @@ from rich.text import Text
 from ppal.errors import some
 
 
-def standing_tables(status: Mapping[str, Any]) -> Iterator[RenderableType]:
+def status_tables(status: Mapping[str, Any]) -> Iterator[RenderableType]:
     def counted(counts: Mapping[str, int]) -> str:
         return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
 

@@ -1,0 +1,1 @@
+"""What Python users call, and all that the command line calls: `Experiment`, `Project` and `select`."""
