@@ -55,21 +55,23 @@ def kind_of(path: str) -> Kind:
     if suffix == "xml":
         return _xml_kind(text)
     if suffix in ("yaml", "yml"):
-        keys = set(re.findall(r"""(?m)(?:^|[{,] *)["']?(\w+)["']? *:""", text))
-        return Kind.YOLO_DATA if "names" in keys or ("nc" in keys and "backbone" not in keys) else Kind.OTHER
+        keys = set(re.findall(r"""(?m)(?:^|[{,] *)["']?(\w+)["']? *:""", text.replace("\r", "\n")))
+        is_data = stem == "data" or "names" in keys or ("nc" in keys and "backbone" not in keys)  # a model's has nc too
+        return Kind.YOLO_DATA if is_data else Kind.OTHER
     if suffix in ("csv", "tsv"):
         return _table_kind(text)
     kind = _json_kind(text, path, stem)
     return kind if suffix == "json" or kind is Kind.OTHER else Kind.FOREIGN
 
 
-def has_scores(path: str) -> bool:
-    """Whether the file's boxes seem to be a model's."""
+def has_scores(path: str, kind: Kind) -> bool:
+    """Whether the file's boxes seem to be a model's. Label Studio keeps a model's apart from people's."""
     text = _sample(path, _SAMPLE)
-    if path.lower().endswith((".csv", ".tsv")):
+    if kind is Kind.BOX_TABLE:
         header = find_header(text.splitlines(keepends=True))
         return header is not None and "score" in header.columns
-    return bool(re.search(r'"(score|confidence)"\s*:\s*0\.\d', text + _sample(path, _SAMPLE, from_end=True)))
+    text += _sample(path, _SAMPLE, from_end=True)
+    return kind in (Kind.COCO, Kind.CREATE_ML) and bool(re.search(r'"(score|confidence)"\s*:\s*0\.\d', text))
 
 
 def _sample(path: str, size: int, from_end: bool = False) -> str:
@@ -84,7 +86,7 @@ def _sample(path: str, size: int, from_end: bool = False) -> str:
 
 
 def _json_kind(text: str, path: str, stem: str) -> Kind:
-    is_list = text.lstrip().startswith("[")
+    is_list = bool(re.match(r"[^{]*?\[", text))
     end = _sample(path, _SAMPLE, from_end=True) if len(text) > _SAMPLE // 4 else ""
     written = re.findall(r'"(\w+)"\s*:', text + end)
     keys = set(map(str.lower, written))
@@ -93,8 +95,8 @@ def _json_kind(text: str, path: str, stem: str) -> Kind:
     if is_list and ({"data", "annotations"} <= keys or {"annotation_id", "annotator"} <= keys):
         return Kind.LABEL_STUDIO
     if is_list and keys & {"image", "imagefilename"} and keys & {"annotations", "annotation"} and "bbox" not in keys:
-        images = re.findall(r'"image(?:[fF]ile[nN]ame)?"\s*:\s*"([^"]*)"', text)
-        own = len(images) == 1 and not end and not stem.startswith(("_annotations", "annotations"))
+        images = re.findall(r'(?i)"image(?:filename)?"\s*:', text)
+        own = len(images) == 1 and not stem.startswith(("_annotations", "annotations"))
         return Kind.CREATE_ML_IMAGE if own else Kind.CREATE_ML
     if is_list and {"bbox", "score"} <= keys:
         return Kind.RESULTS
@@ -116,7 +118,7 @@ def _xml_kind(text: str) -> Kind:
     root = re.search(r"<(?:\w+:)?(\w+)", text)
     if root and root[1] in ("annotation", "annotations"):
         return Kind.VOC if root[1] == "annotation" else Kind.CVAT
-    return Kind.FOREIGN if set(re.findall(r"\w+", text.lower())) & _SHAPE_WORDS else Kind.OTHER
+    return Kind.FOREIGN if set(re.findall(r'(?<=<)\w+|\b\w+(?==")', text.lower())) & _SHAPE_WORDS else Kind.OTHER
 
 
 def _table_kind(text: str) -> Kind:

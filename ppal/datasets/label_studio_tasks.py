@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
+from ppal.datasets.agreement import agree
 from ppal.datasets.documents import parse_json
 from ppal.datasets.frames import Frame, part_of, task_of
 from ppal.datasets.images import BadImage, inspect
@@ -14,7 +15,7 @@ from ppal.errors import PpalError, some
 
 
 def read_label_studio(inventory: Inventory, path: Path, split: str) -> list[Part]:
-    """Only what a person submitted is a label."""
+    """Only what a person submitted is a label, and only if no other annotator contradicts it."""
     source = str(path)
     left_out: dict[str, list[str]] = defaultdict(list)
     done = []
@@ -27,12 +28,17 @@ def read_label_studio(inventory: Inventory, path: Path, split: str) -> list[Part
             raise PpalError(f"{path}: {task.place}: its 'data' names no image")
         else:
             done.append(task)
-    frames = []
+    frames, disputed = [], []
     for task, (name, image) in zip(done, locate(inventory, path, split, [task.image for task in done]), strict=True):
         frame = _frame(task, source, image)
         frame.name, frame.path = name, image
-        frames.append(frame)
+        if all(_agree(frame, _frame(rival, source, image)) for rival in task.rivals):
+            frames.append(frame)
+        else:
+            disputed.append(image)
+            left_out["have annotators who disagree (mark one annotation as ground truth)"].append(name)
     part = part_of(path, split, task_of(frames), [], frames)
+    part.files += disputed
     for why, places in left_out.items():
         part.problems.append(Problem(source, "", f"{len(places)} tasks {why}; left out: {some(places)}"))
     return [part]
@@ -43,6 +49,12 @@ def _frame(task: Task, source: str, image: str) -> Frame:
         return frame_of(task, source)
     except PpalError:  # it may lack only the size
         return frame_of(task, source, _size(image))
+
+
+def _agree(one: Frame, other: Frame) -> bool:
+    """On the objects, or where there are none, on the image's class."""
+    these, those = ([(box.label, *box.corners) for box in frame.boxes] for frame in (one, other))
+    return agree(these, those) and (bool(these) or set(one.tags) == set(other.tags))
 
 
 def _size(image: str) -> tuple[int, int] | None:

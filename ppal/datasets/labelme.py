@@ -10,6 +10,7 @@ from ppal.datasets.records import Box, flag, label_text, number, read_bytes, sta
 from ppal.errors import PpalError
 
 _ENCLOSING = ("rectangle", "polygon", "circle", "mask", "rotation", "oriented_rectangle", "quadrilateral")
+_OPEN = ("point", "points", "line", "linestrip", "cuboid")  # these give no box
 _IGNORE = "__ignore__"  # by labelme's convention, the label of what is no class
 
 
@@ -33,7 +34,9 @@ def parse_labelme(path: Path) -> Frame:
 def _add(frame: Frame, shape: dict[str, Any], place: str, groups: dict[tuple[str, str], int]) -> None:
     """`groups` has the box of each label and group id: such polygons are the pieces of one object."""
     label, kind = label_text(shape.get("label")), str(shape.get("shape_type") or "polygon").strip().lower()
-    if kind not in _ENCLOSING or label == _IGNORE:
+    if kind not in (*_ENCLOSING, *_OPEN):
+        raise PpalError(f"the shape_type {kind!r:.40} is unknown; redraw it as a rectangle or a polygon")
+    if kind in _OPEN or label == _IGNORE:
         frame.unread.append(_IGNORE if label == _IGNORE else kind)
         return
     points = shape.get("points")

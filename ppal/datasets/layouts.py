@@ -8,7 +8,7 @@ from ppal.datasets.images import SUFFIXES
 from ppal.datasets.inventory import Inventory
 from ppal.datasets.kinds import Kind, kind_of
 from ppal.datasets.label_studio import is_label_studio
-from ppal.datasets.leftovers import leftovers
+from ppal.datasets.leftovers import is_empty, leftovers
 from ppal.datasets.merging import read_sources
 from ppal.datasets.packed import read_packed
 from ppal.datasets.records import Part, Problem, read_bytes
@@ -36,7 +36,7 @@ def read(path: Path) -> list[Part]:
         inventory = Inventory(path)
         parts = read_tiny_imagenet(path) or read_sources(inventory, reasons) or _read_classes(inventory)
     if not parts:
-        others = [os.path.relpath(file, path) for file in inventory.documents]
+        others = [os.path.relpath(file, path) + (" (empty)" if is_empty(file) else "") for file in inventory.documents]
         raise PpalError(
             f"{given}: found no labels: no {_FORMATS}" + (f"; passed over {some(others)}" if others else "")
         )

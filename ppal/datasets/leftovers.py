@@ -11,7 +11,7 @@ from ppal.datasets.gallery import stem_of
 from ppal.datasets.inventory import Inventory
 from ppal.datasets.kinds import Kind
 from ppal.datasets.records import Part, Problem
-from ppal.datasets.split_names import split_named
+from ppal.datasets.split_names import split_named, split_of
 from ppal.errors import some
 
 _MOST_FOLDERS = 50  # with one kind of leftover; any more share one note
@@ -69,16 +69,24 @@ def by_folder(paths: Iterable[str], message: str) -> list[Problem]:
     return problems
 
 
+def is_empty(path: str) -> bool:
+    return os.path.isfile(path) and not os.path.getsize(path)  # noqa: PTH113, PTH202
+
+
 def _is_annotation(inventory: Inventory, path: str, kind: Kind) -> bool:
     if kind is Kind.IMAGE_LIST:
         return bool(split_named(stem_of(path)))
     if kind is Kind.OTHER:
         folders = inventory.folders_of(path)
-        return inventory.is_sidecar(path) or any(name.lower() in ("annotations", "labels") for name in folders[-1:])
+        in_place = any(name.lower() in ("annotations", "labels") for name in folders[-1:])
+        is_split = split_of(stem_of(path)) if path.lower().endswith((".json", ".xml", ".csv")) else ""
+        return bool(in_place or is_split or inventory.is_sidecar(path) or is_empty(path))
     return kind is not Kind.CLASS_NAMES
 
 
 def _reason(inventory: Inventory, path: str, kind: Kind) -> str:
+    if is_empty(path):
+        return "it is empty"
     if kind in (Kind.FOREIGN, Kind.OTHER, Kind.RESULTS):
         return "it holds no labels in a format that is read"
     if kind is Kind.YOLO and not inventory.is_sidecar(path):

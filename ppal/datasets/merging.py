@@ -3,12 +3,13 @@
 import filecmp
 import os
 from contextlib import suppress
+from functools import cache
 
 from ppal.datasets.classes import read_class_folders
 from ppal.datasets.dataset import base_name
 from ppal.datasets.inventory import Inventory
-from ppal.datasets.kinds import SIDECARS, has_scores
-from ppal.datasets.leftovers import unread, used_files
+from ppal.datasets.kinds import SIDECARS
+from ppal.datasets.leftovers import used_files
 from ppal.datasets.records import Part, Record
 from ppal.datasets.sources import Source, Tier, sources_of
 from ppal.errors import PpalError
@@ -20,10 +21,11 @@ def read_sources(inventory: Inventory, reasons: dict[str, str]) -> list[Part]:
     `reasons` gains why each of the other files was passed over.
     """
     parts: list[Part] = []
-    first, claims = None, _Claims()
+    first, claims, unlabelled = None, _Claims(), set(inventory.images)
+    folder_classes = cache(lambda: {name for part in read_class_folders(inventory.root) for name in part.classes})
     for source in sources_of(inventory):
         is_peer = not first or _standing(source) == _standing(first)
-        if not is_peer and not (source.files and unread(inventory.images, used_files(parts))):
+        if not is_peer and not (source.files and unlabelled):
             continue
         try:
             found = source.read()
@@ -32,12 +34,7 @@ def read_sources(inventory: Inventory, reasons: dict[str, str]) -> list[Part]:
                 raise
             reasons |= dict.fromkeys(source.files, str(error).removeprefix(f"{source.files[0]}: "))
             continue
-        if (
-            not first
-            and source.tier is Tier.LAST_RESORT
-            and not _has_images(found)
-            and read_class_folders(inventory.root)
-        ):
+        if not first and source.tier is Tier.LAST_RESORT and _folders_suffice(found, folder_classes()):
             continue
         if is_peer:
             claims.refuse_rivals(found)
@@ -49,31 +46,36 @@ def read_sources(inventory: Inventory, reasons: dict[str, str]) -> list[Part]:
                 part.leave_out(claims.taken(part), "are labelled in another file too, which is read in its place")
         claims.add(found)
         parts += found
+        unlabelled -= used_files(found)
         first = first or (source if found else None)
     return parts
 
 
 def _standing(source: Source) -> tuple[object, ...]:
-    return source.tier, source.place, source.kind, bool(source.split)
+    return source.tier, source.place, source.kind, source.scored, bool(source.split)
 
 
 def _has_images(parts: list[Part]) -> bool:
     return any(os.path.exists(record.path) for part in parts for record in part.records)  # noqa: PTH110
 
 
+def _folders_suffice(found: list[Part], classes: set[str]) -> bool:
+    """Whether the folders are `classes`, to which `found` adds nothing."""
+    return bool(classes) and (not _has_images(found) or all(classes.issuperset(part.classes) for part in found))
+
+
 def _reason_to_pass(source: Source, found: list[Part], first: Source, parts: list[Part], claims: _Claims) -> str:
     """Why a further source is not read, if it is not."""
     if found and found[0].task != parts[0].task:
         return f"it is for {found[0].task}, and the {first.kind.value} labels that were read are for {parts[0].task}"
-    if any(map(has_scores, source.files[:1])):
+    if source.scored:
         return "its boxes have scores, as a model's output does"
     if not _has_images(found) and source.tier != first.tier:
         return "none of its images is there"
     count, taken = sum(len(part.records) for part in found), sum(len(claims.taken(part)) for part in found)
     # A few shared images do not make it a second copy, unless the first source chose its images by a list.
-    may_add = first.tier > Tier.VOC_ANNOTATIONS and (
-        source.kind in SIDECARS or _standing(source)[:3] == _standing(first)[:3]
-    )
+    is_sibling = (source.tier, source.place, source.kind) == (first.tier, first.place, first.kind)
+    may_add = first.tier > Tier.VOC_ANNOTATIONS and (is_sibling or source.kind in SIDECARS)
     if taken and not (may_add and taken < count / 2):
         return f"other files, which were read, label {taken:,} of the same images"
     return ""
@@ -85,17 +87,18 @@ class _Claims:
     def __init__(self) -> None:
         self._parts: dict[str, Part] = {}
         self._alike: dict[tuple[str, int], list[str]] = {}
+        self._unmeasured: list[str] = []  # not yet in `_alike`, which most data sets never need
 
     def add(self, parts: list[Part]) -> None:
         for part in parts:
             self._parts.update((record.path, part) for record in part.records)
-        self._alike.clear()
+            self._unmeasured += [record.path for record in part.records]
 
     def taken(self, part: Part) -> list[int]:
         """The rows of the images that have been read, or that are copies under the same name, as in a backup."""
-        if not self._alike:
-            for path in self._parts:
-                self._alike.setdefault(_name_and_length(path), []).append(path)
+        for path in self._unmeasured:
+            self._alike.setdefault(_name_and_length(path), []).append(path)
+        self._unmeasured.clear()
         return [row for row, record in enumerate(part.records) if record.path in self._parts or self._is_copy(record)]
 
     def _is_copy(self, record: Record) -> bool:

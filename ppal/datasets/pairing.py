@@ -33,7 +33,7 @@ def locate(inventory: Inventory, path: Path, split: str, names: list[str], subse
         paths = (as_on_disk(str(folder / (base_name(name) if flat else name))) for name in sample)
         return sum(map(os.path.isfile, paths))
 
-    best = max(places, key=found)
+    best = next((place for place in places if found(place) == len(sample)), None) or max(places, key=found)
     folder, flat = best if found(best) else (path.parent, False)
     prefix, located = prefix_of(folder), []
     for stated in names:

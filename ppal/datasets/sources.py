@@ -12,7 +12,7 @@ from ppal.datasets.create_ml import parse_create_ml_image, read_create_ml
 from ppal.datasets.cvat import read_cvat
 from ppal.datasets.gallery import stem_of
 from ppal.datasets.inventory import Inventory
-from ppal.datasets.kinds import SIDECARS, Kind
+from ppal.datasets.kinds import SIDECARS, Kind, has_scores
 from ppal.datasets.label_studio_tasks import read_label_studio
 from ppal.datasets.labelme import parse_labelme
 from ppal.datasets.masks import read_masks
@@ -66,12 +66,17 @@ class Source:
     place: int  # within a tier, lower is likelier
     read: Callable[[], list[Part]]
     split: str = ""
+    scored: bool = False  # its boxes seem to be a model's
 
 
 def sources_of(inventory: Inventory) -> list[Source]:
     sources = [*_yolo_sources(inventory), *_listings(inventory), *_sidecars(inventory)]
     sources.append(Source(Kind.OTHER, [], Tier.MASKS, 0, partial(read_masks, inventory)))
-    return sorted(sources, key=lambda one: (one.tier, one.place, not one.split, list(Kind).index(one.kind)))
+    return sorted(sources, key=_precedence)
+
+
+def _precedence(source: Source) -> tuple[int, ...]:
+    return source.scored, source.tier, source.place, not source.split, list(Kind).index(source.kind)
 
 
 def _rank(kind: Kind, folders: list[str]) -> tuple[Tier, int]:
@@ -105,7 +110,8 @@ def _listings(inventory: Inventory) -> list[Source]:
             or (Path(path).parent, split) not in instances
         ):
             read = partial(READERS[kind], inventory, Path(path), split)
-            sources.append(Source(kind, [path], *_rank(kind, inventory.folders_of(path)), read, split))
+            scored = has_scores(path, kind)
+            sources.append(Source(kind, [path], *_rank(kind, inventory.folders_of(path)), read, split, scored))
     return sources
 
 

@@ -11,6 +11,8 @@ from ppal.datasets.records import Box, Corners, Part, Problem, flag, number, sta
 from ppal.datasets.tables import Header, Row, read_table
 from ppal.errors import PpalError, some
 
+_ONLY_CLASS = "object"
+
 type _Form = tuple[str, str, str, str]  # the columns that give a box
 
 
@@ -36,6 +38,8 @@ def read_csv(inventory: Inventory, path: Path, split: str) -> list[Part]:
     task = "detection" if form else "classification"
     parts = [listed_part(inventory, path, told, [*frames.values()], task) for told, frames in splits.items()]
     parts = parts or [Part(split, path, [], [], task=task)]
+    if "label" not in header.columns and "class number" not in header.columns:
+        problems.append(Problem(str(path), "", f"has no column of classes; every box is of the class {_ONLY_CLASS!r}"))
     parts[0].problems += problems
     return parts
 
@@ -60,7 +64,7 @@ def _add_box(frame: Frame, row: Row, form: _Form) -> None:
     if frame.size and size and size != frame.size:
         raise PpalError(f"the size is not the one that {frame.place} gives this image; are these the box's sides?")
     frame.size = frame.size or size
-    label = cells.get("label", cells.get("class number", "object"))
+    label = cells.get("label", cells.get("class number", _ONLY_CLASS))
     if not any(cells[name] for name in form):
         if label and "label" in cells:
             raise PpalError(f"the class {label!r} has no box; for an empty image, leave the class blank too")

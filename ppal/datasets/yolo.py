@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -15,7 +16,7 @@ from ppal.datasets.kinds import SIDECARS, Kind
 from ppal.datasets.label_studio_exports import has_label_studio_notes, leave_out_empty
 from ppal.datasets.pairing import short_names
 from ppal.datasets.records import Part, Problem, Record, read_bytes
-from ppal.datasets.yolo_classes import ClassLists, yaml_names
+from ppal.datasets.yolo_classes import ClassLists, read_names, yaml_names
 from ppal.datasets.yolo_rows import read_rows
 from ppal.datasets.yolo_splits import Entry, folder_entries, label_folders, yaml_entries
 from ppal.errors import PpalError, some
@@ -23,13 +24,7 @@ from ppal.errors import PpalError, some
 
 def read_yaml(inventory: Inventory, path: Path) -> list[Part]:
     """The splits that a `data.yaml` names, or else its folder."""
-    try:
-        # BaseLoader keeps every value as text, so that classes named "no" or "010" stay as they are written.
-        content = yaml.load(read_bytes(path), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise PpalError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(content, dict) or not ("names" in content or "nc" in content):
-        raise PpalError(f"{path}: not a YOLO data file: it has no 'names'")
+    content = _load(path)
     names = yaml_names(content, path)
     entries, notes = yaml_entries(inventory, path, content)
     if entries:
@@ -54,7 +49,24 @@ def read_yolo_folder(inventory: Inventory) -> list[Part]:
     if not all(Path(path).is_relative_to(home) for path in (*inventory.of_kind(Kind.YOLO), *inventory.images)):
         home = inventory.root
     entries, labels = _in_folder(inventory, home, declared=home in homes)
-    return _parts(inventory, home, entries, labels, ClassLists(lists), poses=False)
+    above = (folder / name for folder in inventory.root.parents[:2] for name in ("data.yaml", "classes.txt"))
+    if lists or not (path := next(filter(Path.is_file, above), None)):
+        return _parts(inventory, home, entries, labels, ClassLists(lists), poses=False)
+    # The folder is one split of a larger set.
+    content = _load(path) if path.suffix == ".yaml" else {"names": read_names(path)}
+    classes = ClassLists([], (path, yaml_names(content, path)))
+    return _parts(inventory, home, entries, labels, classes, poses=bool(content.get("kpt_shape")))
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        # BaseLoader keeps every value as text, so that classes named "no" or "010" stay as they are written.
+        content = yaml.load(read_bytes(path), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise PpalError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(content, dict) or not ("names" in content or "nc" in content):
+        raise PpalError(f"{path}: not a YOLO data file: it has no 'names'")
+    return content
 
 
 def _in_folder(inventory: Inventory, home: Path, declared: bool) -> tuple[list[Entry], dict[str, str]]:
@@ -82,17 +94,16 @@ def _label_files(inventory: Inventory, images: Iterable[str]) -> dict[str, str]:
             labels[image] = label
         else:
             rest.append(image)
-    used = set(labels.values())
+    # Where some labels are in a usual place, files in other places are more likely old versions or a model's output.
     folders = {path.rpartition("/")[0] for path in inventory.of_kind(Kind.YOLO)}
-    files = (path for folder in sorted(folders) for path in labels_in(folder).values())
-    # A stray beside labels that found their images is an orphan, and must not claim a like-named image elsewhere.
-    settled = {label.rpartition("/")[0] for label in used}
-    if rest and (strays := [path for path in files if path not in used]):
+    if labels:
+        folders &= {place for folder in {image.rpartition("/")[0] for image in rest} for place in label_folders(folder)}
+    used = set(labels.values())
+    if rest and (strays := [path for at in sorted(folders) for path in labels_in(at).values() if path not in used]):
         gallery, unlabelled, claims = Gallery([*labels, *rest], str(inventory.root)), set(rest), defaultdict(list)
         for path in strays:
-            folder = path.rpartition("/")[0]
-            found = gallery.beside(path)
-            if found in unlabelled and (folder not in settled or folder in label_folders(found.rpartition("/")[0])):
+            found = gallery.beside(path) or ""
+            if found in unlabelled and (not used or path.rpartition("/")[0] in label_folders(found.rpartition("/")[0])):
                 claims[found].append(path)
         for image, paths in claims.items():
             if len(paths) > 1:
@@ -110,6 +121,8 @@ def _parts(
     names_for = cache(lambda folder: classes.names_for(Path(folder)))
     labelled = {entry.split for entry in entries if any(image in labels for image in entry.images)}
     elsewhere = {stem_of(path) for path in inventory.of_kind(*SIDECARS)}
+    if len(elsewhere & set(map(stem_of, labels))) > len(elsewhere) / 2:  # the YOLO labels were converted from these
+        elsewhere.clear()
     parts = []
     for entry in entries:
         parts.append(part := Part(entry.split, entry.source, [], []))

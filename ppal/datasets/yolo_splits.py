@@ -88,8 +88,11 @@ def label_folders(folder: str) -> list[str]:
     """Where the labels of the images in `folder` usually are: with `labels` in place of `images`, or beside them."""
     names = folder.split("/")
     places = [at for at, name in enumerate(names) if name.lower() in IMAGE_FOLDERS][::-1]
-    mirrors = ["/".join([*names[:at], "labels", *names[at + 1 :]]) for at in places]
-    return [*mirrors, folder, f"{folder}/labels"]
+
+    def mirrors(*words: str) -> list[str]:
+        return ["/".join([*names[:at], word, *names[at + 1 :]]) for word in words for at in places]
+
+    return [*mirrors("labels"), folder, f"{folder}/labels", *mirrors("Labels", "annotations", "Annotations")]
 
 
 def _entry(inventory: Inventory, split: str, source: Path, roots: list[Path]) -> Entry:

@@ -246,3 +246,23 @@ def test_a_lack_of_boxes_and_deep_images_are_noted(tmp_path):
     Image.fromarray(np.arange(3200, dtype=np.uint16).reshape(40, 80)).save(tmp_path / "images/0.png")
     notes = read_all(tmp_path)[1]
     assert "holds no box" in notes and "1 images have more than 8 bits" in notes
+
+
+def test_a_task_whose_annotators_disagree_is_left_out(tmp_path):
+    draw(tmp_path, range(4))
+    tasks = label_studio_content(NAMES)
+    for task in tasks:
+        task["annotations"][0].update(completed_by=1, updated_at="2026-01-02")
+    rivals = {0: label_studio_content({2: ""})[0]["annotations"][0]["result"], 1: [], 3: []}
+    for i, result in rivals.items():
+        tasks[i]["annotations"].append(dict(result=result, completed_by=2, updated_at="2026-01-01"))
+    tasks[3]["annotations"][0]["ground_truth"] = True
+    write(tmp_path / "export.json", tasks)
+    found, notes = read_all(tmp_path)
+    assert found == expected([0, 2, 3]) and "disagree" in notes and notes.endswith("left out: 1.png")
+
+
+def test_one_split_of_a_yolo_set_takes_its_names_from_above(tmp_path):
+    yolo_set(tmp_path / "valid")
+    (tmp_path / "valid/data.yaml").rename(tmp_path / "data.yaml")
+    assert read_all(tmp_path / "valid") == (expected(range(4)), "")

@@ -115,7 +115,7 @@ def test_a_models_output_is_not_added_to_the_labels(tmp_path):
     draw(tmp_path / "new", [4])
     guesses = coco_content({4: "4.png"})
     guesses["annotations"][0]["score"] = 0.4
-    write(tmp_path / "new/guesses.json", guesses)
+    write(tmp_path / "ai.json", guesses)
     found, notes = read_all(tmp_path)
     assert found == expected(range(3)) and "have scores" in notes
 
@@ -228,3 +228,29 @@ def test_no_walk_leads_to_a_pipe(tmp_path):
     (tmp_path / "link.png").symlink_to(tmp_path / "pipe.png")
     (tmp_path / "dangling.png").symlink_to(tmp_path / "gone")
     assert list(walk(str(tmp_path), (".png",), True, {})) == ["dangling.png"]
+
+
+def test_yolo_backgrounds_take_no_labels_from_a_models_output_or_the_files_they_were_converted_from(tmp_path):
+    annotate("voc", tmp_path / "images", tmp_path / "Annotations", range(4))
+    annotate("yolo", tmp_path / "images", tmp_path / "labels", range(4))
+    write(tmp_path / "data.yaml", "train: images\rnames: [cat, dog]\r")
+    (tmp_path / "runs/predict/labels").mkdir(parents=True)
+    (tmp_path / "labels/3.txt").rename(tmp_path / "runs/predict/labels/3.txt")
+    found, notes = read_all(tmp_path)
+    assert found == expected(range(3)) | {3: []} and "runs/predict/labels/3.txt: not read" in notes
+
+
+def test_a_split_whose_export_failed_is_named(tmp_path):
+    annotate("coco", tmp_path / "val", tmp_path / "val", range(3))
+    write(tmp_path / "train/annotations.json", "")
+    assert "train/annotations.json: not read (other file): it is empty" in read_all(tmp_path)[1]
+
+
+def test_tables_within_folders_win_over_them_unless_they_say_the_same(tmp_path):
+    for at, folder in enumerate(("day", "night")):
+        draw(tmp_path / folder, [at])
+        write(tmp_path / folder / "labels.csv", f"file,label\n{at}.png,{folder}")
+    assert datasets.load_all(tmp_path)[0].images.names == ["day/0.png", "night/1.png"]
+    for at, folder in enumerate(("day", "night")):
+        write(tmp_path / folder / "labels.csv", f"file,label\n{at}.png,class {at}")
+    assert datasets.summarise(tmp_path).classes == {"class 0": 1, "class 1": 1}

@@ -99,6 +99,7 @@ def test_cityscapes_ids_become_the_nineteen_scored_classes(tmp_path):
 
 def test_camvid(shared):
     data = datasets.load(shared / "data/camvid")
-    assert (len(data.train), len(data.val), len(data.train.classes), data.problems) == (367, 334, 11, [])
+    assert (len(data.train), len(data.val), len(data.train.classes)) == (367, 334, 11)
+    assert ["near copy" in problem.message for problem in data.problems] == [True]  # its splits cut one video
     stored = np.asarray(Image.open(data.train.masks[0]))
     assert np.array_equal(data.train.mask(0), np.where(stored == 11, 255, stored)) and stored.max() == 11

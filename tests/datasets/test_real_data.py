@@ -65,7 +65,7 @@ def test_voc_and_coco_files_of_the_same_images_agree(shared):
         ("cvat-xml/datumaro/for_images/export_task", 2, 1, 0),
         ("cvat-xml/datumaro/for_video", 3, 1, 0),  # the track's other two boxes are outside
         ("label-studio-json/label-studio-sdk/test_export_coco", 1, 2, 1),
-        ("label-studio-json/label-studio-sdk/test_export_yolo/data.json", 2, 4, 2),
+        ("label-studio-json/label-studio-sdk/test_export_yolo/data.json", 1, 2, 1),  # another task is disputed
         ("label-studio-json/label-studio-sdk/test_export_yolo/data_keypoints.json", 1, 1, 1),
         ("label-studio-json/label-studio-sdk/test_export_yolo/data_obb.json", 3, 25, 3),
         ("label-studio-json/label-studio-sdk/test_export_yolo/data_polygons.json", 1, 1, 1),
