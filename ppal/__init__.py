@@ -4,6 +4,7 @@ The public names load on first use, so that `import ppal` stays instant.
 """
 
 from ppal.errors import PpalError
+lazy from ppal.api.project import Project
 lazy from ppal.predictions import Predictions
 lazy from ppal.strategies import (
     Context,
@@ -26,6 +27,7 @@ __all__ = [
     "Picks",
     "PpalError",
     "Predictions",
+    "Project",
     "Scorer",
     "Selection",
     "Selector",

@@ -1,25 +1,17 @@
 """`ppal project`."""
 
 import json
-import os
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from ppal.cli import select as shared
-from ppal.defaults import HOLDOUT, MIN_SCORE
-from ppal.errors import PpalError
-lazy from ppal import project
+from ppal.defaults import MIN_SCORE
+lazy from ppal.api.project import Intake, Project
 lazy from ppal.cli.console import Bars, console
-lazy from ppal.learners.ranks import launch
-lazy from ppal.project import Project, import_file
-lazy from ppal.project.answers import Intake
-lazy from ppal.project.batches import next_batch, read_recipe
-lazy from ppal.project.creation import create
-lazy from ppal.project.export import export as write
+lazy from ppal.learners.engine.configs import parse_options
 lazy from ppal.report.status import status_tables
 
 app = typer.Typer(help="Label a folder of raw images, batch after batch.", no_args_is_help=True)
@@ -33,7 +25,6 @@ Replace = Annotated[
     bool | None,
     Option("--replace/--keep", help="Let these answers replace all others; or keep each label that is in doubt."),
 ]
-_TOKEN_VARIABLE = "LABEL_STUDIO_API_KEY"
 
 
 @app.command()
@@ -48,7 +39,7 @@ def init(
     model: Annotated[str | None, Option(help="For classification: a timm model.")] = None,
     frozen: Annotated[bool, Option("--frozen", help="For classification: train a head on cached embeddings.")] = False,
     labelled: shared.Labelled = None,
-    holdout: Annotated[float, Option(help="The share of the labels to score the models on.")] = HOLDOUT,
+    holdout: Annotated[float | None, Option(help="The share of the labels to score models on. Default: 0.2.")] = None,
     strategy: shared.Strategy = None,
     initial_strategy: InitialStrategy = None,
     flip: Annotated[bool | None, Option("--flip/--no-flip", help="Mirror images in training.")] = None,
@@ -56,15 +47,26 @@ def init(
     cfg_options: shared.CfgOptions = None,
 ) -> None:
     """Make a project for a folder of images."""
-    options = shared.options_from(
-        cfg_options, strategy=strategy, initial_strategy=initial_strategy, flip=flip, seed=seed
+    made = Project.create(
+        folder,
+        images,
+        classes,
+        task=task,
+        config=config,
+        detector=detector,
+        checkpoint=checkpoint,
+        model=model,
+        frozen=frozen,
+        labelled=labelled,
+        holdout=holdout,
+        strategy=strategy,
+        initial_strategy=initial_strategy,
+        flip=flip,
+        seed=seed,
+        options=parse_options(cfg_options or []),
+        progress=Bars(),
     )
-    options |= ({"model.backbone": model} if model else {}) | ({"model.frozen": True} if frozen else {})
-    recipe: dict[str, Any] = {"config": config, "detector": detector, "checkpoint": checkpoint, "options": options}
-    made = create(
-        folder, images, classes=classes, task=task, labelled=labelled, holdout=holdout, progress=Bars(), **recipe
-    )
-    about = f"{made.description.task} of {len(made.ledger.classes())} classes"
+    about = f"{made.task} of {len(made.classes())} classes"
     console.print(f"A project for {about} is in {folder}. `ppal project next` picks a batch.", soft_wrap=True)
 
 
@@ -79,17 +81,22 @@ def next_(
     processes: shared.Processes = None,
 ) -> None:
     """Train if new labels have come, then pick a batch and write it out for Label Studio and CVAT."""
-    options = shared.options_from(None, strategy=strategy, initial_strategy=initial_strategy)
-    place, batch = _advance(
-        folder, processes, budget=budget, options=options, add_classes=add_classes, min_score=min_score
+    made = _open(folder).next(
+        budget,
+        add_classes=add_classes,
+        strategy=strategy,
+        initial_strategy=initial_strategy,
+        min_score=min_score,
+        processes=processes,
     )
-    shared.show_batch(batch, place)
+    if made:
+        shared.show_batch(made.batch, made.folder)
 
 
 @app.command()
 def train(folder: Folder, processes: shared.Processes = None) -> None:
     """Train on the labels that have come, and pick nothing."""
-    _advance(folder, processes, budget=None)
+    _open(folder).train(processes=processes)
     status(folder)
 
 
@@ -101,13 +108,13 @@ def import_(
     replace: Replace = None,
 ) -> None:
     """Take in the labels that annotators have returned."""
-    _show_intake(import_file(_open(folder), file, reviewed, replace))
+    _show_intake(_open(folder).import_answers(file, reviewed=reviewed, replace=replace))
 
 
 @app.command()
 def push(folder: Folder, url: Url = None, project_id: ProjectId = None) -> None:
     """Send the waiting batches to a Label Studio server. The token is read from LABEL_STUDIO_API_KEY."""
-    address, names = project.push(_open(folder), url, _token(), project_id)
+    address, names = _open(folder).push(url, project_id=project_id)
     console.print(f"At {address}: {', '.join(names)}", soft_wrap=True)
 
 
@@ -116,13 +123,13 @@ def pull(
     folder: Folder, url: Url = None, project_id: ProjectId = None, reviewed: Reviewed = False, replace: Replace = None
 ) -> None:
     """Take in the labels that are on the Label Studio server."""
-    _show_intake(project.pull(_open(folder), url, _token(), project_id, reviewed, replace))
+    _show_intake(_open(folder).pull(url, project_id=project_id, reviewed=reviewed, replace=replace))
 
 
 @app.command()
 def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False) -> None:
     """Count the images in each state, and say whether more labelling still pays."""
-    standing = project.status(_open(folder), Bars(aside=as_json))
+    standing = Project(folder, Bars(aside=as_json)).status()
     if as_json:
         print(json.dumps(standing))
     else:
@@ -132,19 +139,19 @@ def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print
 @app.command()
 def export(folder: Folder, out: Annotated[Path, Argument(help="A new folder.")]) -> None:
     """Write the labels as COCO, and the last model as a config and a checkpoint for stock MMDetection."""
-    console.print("Written:", *map(str, write(_open(folder), out, Bars())), sep="\n  ", soft_wrap=True)
+    console.print("Written:", *map(str, _open(folder).export(out)), sep="\n  ", soft_wrap=True)
 
 
 @app.command()
 def release(folder: Folder, batch: Annotated[str, Argument(help="Such as batch-002.")]) -> None:
     """Put a batch's unanswered and skipped images back in the pool."""
-    console.print(f"{project.release(_open(folder), batch):,} images are back in the pool.")
+    console.print(f"{_open(folder).release(batch):,} images are back in the pool.")
 
 
 @app.command()
 def undo(folder: Folder) -> None:
     """Take back the last import or settlement. Run it again for the one before."""
-    what, images = project.undo(_open(folder))
+    what, images = _open(folder).undo()
     console.print(f"Took back {what}: {images:,} images are as they were before it.", soft_wrap=True)
 
 
@@ -155,7 +162,7 @@ def settle(
     images: Annotated[list[str] | None, Argument(help="Default: all that are disputed.")] = None,
 ) -> None:
     """Choose whose answer counts where annotators disagree."""
-    console.print(f"{project.settle(_open(folder), keep, images or ()):,} images are settled.")
+    console.print(f"{_open(folder).settle(keep, images):,} images are settled.")
 
 
 @app.command()
@@ -165,22 +172,11 @@ def relink(
     labelled: Annotated[Path | None, Option(metavar="DIR", help="The new place of the labelled data's images.")] = None,
 ) -> None:
     """Say where the images have moved to."""
-    _open(folder).relink(images, labelled, Bars())
+    _open(folder).relink(images, labelled)
 
 
 def _open(folder: Path) -> Project:
-    return Project.open(folder)
-
-
-def _advance(folder: Path, processes: int | None, **arguments: Any) -> Any:
-    batch_size = read_recipe(_open(folder), {}).train_dataloader.batch_size
-    return launch(partial(next_batch, folder, **arguments), processes, Bars(), sharing=batch_size)
-
-
-def _token() -> str:
-    if not (token := os.environ.get(_TOKEN_VARIABLE, "").strip()):
-        raise PpalError(f"set {_TOKEN_VARIABLE} to an access token, from Account & Settings in Label Studio")
-    return token
+    return Project(folder, Bars())
 
 
 def _show_intake(intake: Intake) -> None:

@@ -1,0 +1,326 @@
+"""`ppal.Project`."""
+
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ppal import project as core
+from ppal.api.arguments import checked
+from ppal.defaults import HOLDOUT, MIN_SCORE
+from ppal.errors import PpalError
+from ppal.labeling import Batch
+from ppal.progress import Progress
+from ppal.project.answers import Intake
+lazy from ppal.learners.ranks import launch
+lazy from ppal.project import batches, creation
+lazy from ppal.project.export import export
+
+type PathLike = str | Path
+type Classes = str | Path | list[str] | tuple[str, ...]
+type Count = Annotated[int, Field(ge=1)]
+
+TOKEN_VARIABLE = "LABEL_STUDIO_API_KEY"
+
+
+@dataclass(frozen=True, repr=False)
+class BatchFolder:
+    """A batch that is ready for annotators. It can be used as the path of its folder."""
+
+    folder: Path
+    batch: Batch
+
+    @property
+    def images(self) -> list[str]:
+        """The images' paths within the image folder, in the order picked."""
+        return list(self.batch.images.names)
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        return f"<{self.folder.name}: {len(self.images):,} images>"
+
+
+class Project:
+    """A folder of raw images that people label, batch after batch. Each method is a `ppal project` command.
+
+    Args:
+        folder: A project's folder, which `Project.create` or `ppal project init` has made.
+        progress: Receives notes and the progress of long jobs. By default nothing is shown.
+
+    Example:
+        >>> from pathlib import Path
+        >>> import ppal
+        >>> from ppal.datasets.digits import write_digit_scenes
+        >>> write_digit_scenes(Path("digits"), train=12, val=1)
+        >>> project = ppal.Project.create(
+        ...     "work", images="digits/train", classes=list("0123456789"), config="ppal::quick/demo.py"
+        ... )
+        >>> project.next(budget=4)
+        <batch-001: 4 images>
+        >>> project.status()["images"]["pending"]
+        4
+    """
+
+    @checked
+    def __init__(self, folder: PathLike, progress: Progress | None = None) -> None:
+        self.folder = core.Project.open(Path(folder)).folder
+        self._progress = progress or Progress()
+
+    def __repr__(self) -> str:
+        return f"Project({str(self.folder)!r})"
+
+    @property
+    def _core(self) -> core.Project:
+        """Opened anew each time, since other commands may have changed the folder."""
+        return core.Project.open(self.folder)
+
+    @property
+    def task(self) -> str:
+        """`detection` or `classification`."""
+        return self._core.description.task
+
+    @classmethod
+    @checked
+    def create(
+        cls,
+        folder: PathLike,
+        images: PathLike,
+        classes: Classes | None = None,
+        *,
+        task: str | None = None,
+        config: PathLike | None = None,
+        detector: PathLike | None = None,
+        checkpoint: PathLike | None = None,
+        model: str | None = None,
+        frozen: bool = False,
+        labelled: PathLike | None = None,
+        holdout: float | None = None,
+        strategy: str | None = None,
+        initial_strategy: str | None = None,
+        flip: bool | None = None,
+        seed: int | None = None,
+        options: dict[str, Any] | None = None,
+        progress: Progress | None = None,
+    ) -> Project:
+        """Make a project for a folder of images. Everything is checked before anything is written.
+
+        Args:
+            folder: Where the project's files go: a new or empty folder.
+            images: The folder of raw images, at any depth. It is only read.
+            classes: A list of names, `"cat,dog"`, or a .txt file with a name on each line. The checkpoint's and the
+                labelled data's classes are added.
+            task: `detection` or `classification`. By default that of the labelled data or the model, or detection.
+            config: The training recipe, an MMEngine config. By default a quick one.
+            detector: An MMDetection config, or a name such as `atss`.
+            checkpoint: A trained model to start from. It picks and pre-annotates the first batch.
+            model: For classification: a timm model's name.
+            frozen: For classification: train only a head, on cached embeddings.
+            labelled: Data that is labelled already, in any format that ppal reads.
+            holdout: The share of the labels that models are scored on and not trained on. By default 0.2.
+            strategy: How to pick with a model; see `ppal strategies`. By default `auto`.
+            initial_strategy: How to pick while there is no model. By default `random`.
+            flip: Whether training mirrors images.
+            seed: The seed of training and of random picks.
+            options: Overrides of the config by dotted key, such as `{"train_cfg.max_epochs": 6}`.
+            progress: Receives notes and the progress of long jobs.
+        """
+        options = (options or {}) | _settings(
+            strategy=strategy, initial_strategy=initial_strategy, flip=flip, seed=seed
+        )
+        options |= ({"model.backbone": model} if model else {}) | ({"model.frozen": True} if frozen else {})
+        made = creation.create(
+            Path(folder),
+            Path(images),
+            classes=_classes(classes),
+            task=task,
+            config=_text(config),
+            detector=_text(detector),
+            checkpoint=_path(checkpoint),
+            labelled=_path(labelled),
+            holdout=HOLDOUT if holdout is None else holdout,
+            options=options,
+            progress=progress,
+        )
+        return cls(made.folder, progress)
+
+    @checked
+    def next(
+        self,
+        budget: int | str | None = None,
+        *,
+        add_classes: Classes | None = None,
+        strategy: str | None = None,
+        initial_strategy: str | None = None,
+        min_score: Annotated[float, Field(ge=0, le=1)] = MIN_SCORE,
+        processes: Count | None = None,
+    ) -> BatchFolder | None:
+        """Train if new labels have come, then pick a batch and write it out for Label Studio and CVAT.
+
+        Args:
+            budget: The size of the batch: `100` images, `"2%"` or `"500boxes"`. By default the config's `al.budget`.
+            add_classes: New classes, from this batch on, in any form that `create` takes.
+            strategy: The strategy for this batch only.
+            initial_strategy: How to pick this batch if there is no model.
+            min_score: The least score of a pre-annotation.
+            processes: How many processes to run. By default one for each GPU.
+
+        Returns:
+            The batch; or None if the model has reached the config's `al.target`.
+        """
+        made = self._advance(
+            processes,
+            budget="" if budget is None else budget,
+            options=_settings(strategy=strategy, initial_strategy=initial_strategy),
+            add_classes=_classes(add_classes),
+            min_score=min_score,
+        )
+        return BatchFolder(*made) if made else None
+
+    @checked
+    def train(self, *, processes: Count | None = None) -> None:
+        """Train on the labels that have come, and pick nothing. `status` has the scores.
+
+        Args:
+            processes: How many processes to run. By default one for each GPU.
+        """
+        self._advance(processes, budget=None)
+
+    @checked
+    def import_answers(self, path: PathLike, *, reviewed: bool = False, replace: bool | None = None) -> Intake:
+        """Take in labels, all of them or none. Those that were imported before change nothing.
+
+        Args:
+            path: Label Studio's JSON export, or CVAT's as COCO or XML. A zip will do.
+            reviewed: Every image was looked at, so pre-annotations that return untouched are labels too.
+            replace: True lets these answers replace all others. False keeps each label that is in doubt.
+
+        Returns:
+            Its `tally` counts the images by what became of them; it also has `new_classes` and `notes`.
+        """
+        return core.import_file(self._core, Path(path), reviewed, replace)
+
+    @checked
+    def push(
+        self, url: str | None = None, *, project_id: int | None = None, token: str | None = None
+    ) -> tuple[str, list[str]]:
+        """Send the waiting batches to a Label Studio server.
+
+        Args:
+            url: The server. By default the last one pushed to.
+            project_id: A project on that server. By default the one that the first push made.
+            token: An access token. By default that in the environment variable `LABEL_STUDIO_API_KEY`.
+
+        Returns:
+            The address of Label Studio's project, and the names of the batches.
+        """
+        return core.push(self._core, url, _token(token), project_id)
+
+    @checked
+    def pull(
+        self,
+        url: str | None = None,
+        *,
+        project_id: int | None = None,
+        token: str | None = None,
+        reviewed: bool = False,
+        replace: bool | None = None,
+    ) -> Intake:
+        """Take in the labels that are on a Label Studio server.
+
+        Args:
+            url: The server. By default the last one pushed to.
+            project_id: A project on that server. By default the one that the first push made.
+            token: An access token. By default that in the environment variable `LABEL_STUDIO_API_KEY`.
+            reviewed: As in `import_answers`.
+            replace: As in `import_answers`.
+        """
+        return core.pull(self._core, url, _token(token), project_id, reviewed, replace)
+
+    def status(self) -> dict[str, Any]:
+        """The images in each state, each round's scores, and whether more labelling still pays, as plain values."""
+        return core.status(self._core, self._progress)
+
+    @checked
+    def export(self, path: PathLike) -> list[Path]:
+        """Write the labelled images with their labels, and the last model for stock MMDetection.
+
+        Args:
+            path: A new or empty folder. The held-out labels become its `val` split.
+
+        Returns:
+            The main files that were written.
+        """
+        return export(self._core, Path(path), self._progress)
+
+    def classes(self) -> list[str]:
+        """The project's classes."""
+        return list(self._core.ledger.classes())
+
+    @checked
+    def release(self, batch: PathLike | BatchFolder) -> int:
+        """Put a batch's unanswered and skipped images back in the pool, and return their number.
+
+        Args:
+            batch: Its name, such as `batch-002`, or its folder.
+        """
+        return core.release(self._core, os.fspath(batch))
+
+    def undo(self) -> tuple[str, int]:
+        """Take back the last import or settlement. Returns what it was, and its number of images."""
+        return core.undo(self._core)
+
+    @checked
+    def settle(self, keep: str, images: str | list[str] | None = None) -> int:
+        """Choose whose answer counts where annotators disagree, and return the number of images settled.
+
+        Args:
+            keep: An annotator as `status` names them, or the end of that name, such as `user 3`.
+            images: The images' paths within the image folder. By default all that are disputed.
+        """
+        return core.settle(self._core, keep, _listed(images))
+
+    @checked
+    def relink(self, images: PathLike | None = None, labelled: PathLike | None = None) -> None:
+        """Say where the images have moved to.
+
+        Args:
+            images: The image folder's new place.
+            labelled: The new place of the labelled data's images.
+        """
+        self._core.relink(_path(images), _path(labelled), self._progress)
+
+    def _advance(self, processes: int | None, **arguments: Any) -> tuple[Path, Batch] | None:
+        batch_size = batches.read_recipe(self._core, {}).train_dataloader.batch_size
+        job = partial(batches.next_batch, self.folder, **arguments)
+        return launch(job, processes, self._progress, sharing=batch_size)
+
+
+def _settings(**values: Any) -> dict[str, Any]:
+    return {f"al.{name}": value for name, value in values.items() if value is not None}
+
+
+def _path(value: PathLike | None) -> Path | None:
+    return None if value is None else Path(value)
+
+
+def _text(value: PathLike | None) -> str | None:
+    return None if value is None else str(value)
+
+
+def _classes(value: Classes | None) -> str | None:
+    return ",".join(value) if isinstance(value, list | tuple) else _text(value)
+
+
+def _listed(value: str | list[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else value or []
+
+
+def _token(given: str | None) -> str:
+    if not (token := (given or os.environ.get(TOKEN_VARIABLE, "")).strip()):
+        raise PpalError(f"set {TOKEN_VARIABLE} to an access token, from Account & Settings in Label Studio")
+    return token
