@@ -73,6 +73,11 @@ def assemble(part: Part, ignore: int | None = None, progress: Progress | None = 
         message = f"{some(alike)} differ only in case or the like; kept as separate classes"
         problems.append(Problem(str(part.source), "", message))
     dataset = Dataset(images, classes, counts, numbers[boxes.labels[at]], corners, boxes.ignored[at], areas, part.task)
+    if any(record.unchecked for record in records):
+        unchecked = np.zeros((len(records), len(classes)), bool)
+        for row, record in enumerate(records):
+            unchecked[row, numbers[list(record.unchecked)]] = True
+        dataset = replace(dataset, unchecked=unchecked)
     if unlearned := sorted(set(np.unique(dataset.labels)) - set(np.unique(dataset.labels[~dataset.ignored]))):
         message = f"every box of {some(classes[label] for label in unlearned)} is marked crowd or difficult"
         problems.append(Problem(str(part.source), "", f"{message}, so none is learned from or scored"))

@@ -28,6 +28,7 @@ class _Image(msgspec.Struct, gc=False):
     file_name: Any = None
     width: Any = None
     height: Any = None
+    not_exhaustive_category_ids: Any = None  # LVIS's
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -63,6 +64,7 @@ class Coco:
     boxes: Boxes
     problems: list[Problem]
     info: Any
+    unchecked: dict[int, list[int]]  # for an image's row, the categories in which it may lack boxes
     brushed: int = 0  # objects with CVAT's `iscrowd` that are no crowds
 
 
@@ -71,6 +73,8 @@ def read_coco(inventory: Inventory, path: Path, split: str) -> list[Part]:
     coco = parse_coco(data, source, masks_are_crowds=False)
     places = locate(inventory, path, split, list(coco.index.names.values()), path.stem.removeprefix("instances_"))
     records = [Record(*place, source, (), size) for place, size in zip(places, coco.index.sizes, strict=True)]
+    for row, categories in coco.unchecked.items():
+        records[row].unchecked = categories
     part = Part(split, path, list(coco.index.categories.values()), records, coco.problems, boxes=coco.boxes)
     if coco.brushed:
         message = f"CVAT set iscrowd on {coco.brushed:,} objects because they are masks; read as ordinary objects"
@@ -112,7 +116,7 @@ def parse_coco(data: bytes, source: str, masks_are_crowds: bool = True) -> Coco:
     columns = images[kept], labels[kept], corners[kept], ignored[kept], areas[kept]
     problems = [Problem(source, f"annotations[{at}]", faults[at], fatal=True) for at in sorted(faults)]
     boxes = Boxes(*columns, place=lambda row: f"annotations[{kept[row]}]")
-    return Coco(index, boxes, problems, file.info, int(np.count_nonzero(crowds & ~ignored)))
+    return Coco(index, boxes, problems, file.info, _unchecked(file, index), int(np.count_nonzero(crowds & ~ignored)))
 
 
 def parse_index(content: Any, source: str) -> Index:
@@ -142,13 +146,16 @@ def encode_coco(dataset: Dataset) -> bytes:
     columns = owners(dataset.counts) + 1, dataset.labels + 1, boxes, dataset.areas, dataset.ignored.astype(int)
     keys = "image_id", "category_id", "bbox", "area", "iscrowd"
     rows = zip(*(column.tolist() for column in columns), strict=True)
-    content = {
+    content: dict[str, Any] = {
         "info": {"description": "Written by ppal"},
         "licenses": [],
         "images": [{"id": i, "file_name": name, "width": w, "height": h} for i, (name, (w, h)) in enumerate(images, 1)],
         "categories": [{"id": i, "name": name, "supercategory": ""} for i, name in enumerate(dataset.classes, 1)],
         "annotations": [dict(zip(keys, row, strict=True), id=i, segmentation=()) for i, row in enumerate(rows, 1)],
     }
+    if dataset.unchecked is not None and dataset.unchecked.any():
+        for image, unchecked in zip(content["images"], dataset.unchecked, strict=True):
+            image["not_exhaustive_category_ids"] = (np.flatnonzero(unchecked) + 1).tolist()
     return msgspec.json.encode(content)
 
 
@@ -176,6 +183,16 @@ def _as_tools_write_it(content: Any, source: str, faults: dict[int, str]) -> _Fi
             faults[at] = str(error)
             items.append(_Annotation(*ids, (0, 0, 0, 0)))
     return _File(images, categories, items, content.get("info"))
+
+
+def _unchecked(file: _File, index: Index) -> dict[int, list[int]]:
+    """An id that is no category's says nothing, as after a file was cut down to a few classes."""
+    places = {key: at for at, key in enumerate(index.categories)}
+    return {
+        row: [places[key] for key in map(id_key, ids) if key in places]
+        for row, image in enumerate(file.images)
+        if isinstance(ids := image.not_exhaustive_category_ids, list)
+    }
 
 
 def _polygons_box(polygons: object) -> list[float] | None:

@@ -62,6 +62,7 @@ class Record:
     boxes: Sequence[Box] = ()
     size: tuple[int, int] | None = None  # as stated
     relative: bool = False  # corners are fractions of the image's size
+    unchecked: Sequence[int] = ()  # indices into the classes that nobody looked for here
 
 
 @dataclass

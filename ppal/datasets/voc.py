@@ -54,6 +54,11 @@ def parse_voc(path: Path) -> Frame:
             frame.boxes.append(_box(item, place))
     except PpalError as error:
         raise PpalError(f"{place}: {error}") from error
+    # Nested images, each named by its path within `JPEGImages`, which its file repeats within `Annotations`.
+    mirror = f"/Annotations/{frame.name.rpartition('.')[0]}.xml"
+    if "/" in frame.name and str(path).endswith(mirror):
+        image = Path(f"{str(path).removesuffix(mirror)}/JPEGImages/{frame.name}")
+        frame.name = str(image) if image.is_file() else frame.name
     return frame
 
 
