@@ -23,6 +23,7 @@ from pycocotools.coco import COCO
 from ppal import Predictions, datasets, labeling
 from ppal.arrays import spans
 from ppal.datasets.images import inspect
+from ppal.predictions.coco import read_results
 
 WIDTH, HEIGHT, BOXES = 640, 480, 7
 CLASSES = tuple(f"class {number:02d}" for number in range(80))
@@ -153,7 +154,7 @@ def reading_jobs(folder: Path, count: int) -> Iterator[tuple[str, Callable[[], o
     sources |= {"Label Studio JSON": "tasks.json", "CSV": "labels.csv", "masks": "segmentation"}
     for name, source in sources.items():
         yield f"read {name}", lambda source=source: datasets.load(folder / source).require_usable()
-    yield "read COCO results", lambda: labeling.read_results(folder / "results.json", scanned.images)
+    yield "read COCO results", lambda: read_results(folder / "results.json", scanned.images)
 
 
 def batch_jobs(folder: Path, count: int) -> Iterator[tuple[str, Callable[[], object]]]:

@@ -16,7 +16,7 @@ from ppal.datasets.kinds import SIDECARS, Kind
 from ppal.datasets.label_studio_exports import has_label_studio_notes, leave_out_empty
 from ppal.datasets.pairing import short_names
 from ppal.datasets.records import Part, Problem, Record, read_bytes
-from ppal.datasets.yolo_classes import ClassLists, read_names, yaml_names
+from ppal.datasets.yolo_classes import ClassLists, Names, read_names, yaml_names
 from ppal.datasets.yolo_rows import read_rows
 from ppal.datasets.yolo_splits import Entry, folder_entries, label_folders, yaml_entries
 from ppal.errors import PpalError, some
@@ -37,6 +37,15 @@ def read_yaml(inventory: Inventory, path: Path) -> list[Part]:
     parts[0].problems += notes
     parts[0].files.append(str(path))
     return parts
+
+
+def read_class_file(path: Path) -> Names:
+    """From a `data.yaml`, or from a list of names."""
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return yaml_names(_load(path), path)
+    if path.suffix.lower() == ".json" or not (names := read_names(path)):
+        raise PpalError(f"{path}: YOLO's classes must be in a data.yaml, or in a list with one name a line")
+    return dict(enumerate(names))
 
 
 def read_yolo_folder(inventory: Inventory) -> list[Part]:

@@ -1,9 +1,10 @@
 """The rows of YOLO's label files: boxes, polygons and poses, perhaps with a model's confidence and a track's id."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ppal.datasets.records import Box, Problem, number, read_lines
+from ppal.datasets.records import Box, Corners, Problem, number, read_lines
 from ppal.datasets.yolo_classes import Names
 from ppal.errors import PpalError
 
@@ -24,8 +25,8 @@ def read_rows(files: dict[str, Names | None], poses: bool, source: Path) -> tupl
     for file in files:
         for line_number, line in read_lines(Path(file)):
             try:
-                if words := line.partition("#")[0].split():
-                    rows.append((file, f"line {line_number}", [number(word, "a value") for word in words]))
+                if values := _numbers(line):
+                    rows.append((file, f"line {line_number}", values))
             except PpalError as error:
                 problems.append(Problem(file, f"line {line_number}", str(error), fatal=True))
     long = [values[1:] for _, _, values in rows if len(values) > 5 and not poses]
@@ -48,6 +49,31 @@ def read_rows(files: dict[str, Names | None], poses: bool, source: Path) -> tupl
         message = f"{scored:,} rows end in a confidence or a track's id, as a model's output does; read as labels"
         problems.append(Problem(str(source), "", message))
     return boxes, problems
+
+
+def read_scored_rows(file: Path, names: Names | None) -> Iterator[tuple[float, float, Corners, int]]:
+    """A model's rows: each one's class number, its confidence, its box, and how many values its shape has."""
+    for line_number, line in read_lines(file):
+        try:
+            if values := _numbers(line):
+                _class(values[0], names)
+                shape, score = _scored_shape(values[1:])
+                yield values[0], score, _corners(shape), len(shape)
+        except PpalError as error:
+            raise PpalError(f"{file}: line {line_number}: {error}") from error
+
+
+def _scored_shape(values: list[float]) -> tuple[list[float], float]:
+    """A box or a polygon has an even number of values. A confidence follows, and then perhaps a track's id."""
+    if len(values) > 5 and len(values) % 2 == 0 and values[-1] >= 1 and values[-1].is_integer():
+        values = values[:-1]
+    if len(values) < 5 or len(values) % 2 == 0 or not 0 <= values[-1] <= 1:
+        raise PpalError("expected a class, a box or a polygon, and a confidence from 0 to 1; use save_conf=True")
+    return values[:-1], values[-1]
+
+
+def _numbers(line: str) -> list[float]:
+    return [number(word, "a value") for word in line.partition("#")[0].split()]
 
 
 def _class(label: float, names: Names | None) -> str:

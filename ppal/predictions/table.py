@@ -1,6 +1,7 @@
 """The `Predictions` table."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from os import PathLike
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -9,7 +10,11 @@ from numpy.typing import ArrayLike
 from ppal.arrays import Array, Bools, Floats, Ints, instances_of, starts
 from ppal.errors import PpalError, unknown
 from ppal.predictions.checks import checked, checked_column, checked_count, checked_ids
+lazy from ppal.predictions.adapters import table_of_detections, table_of_files
+lazy from ppal.predictions.coco import read_results
+lazy from ppal.predictions.yolo import read_yolo
 
+type Location = str | PathLike[str]
 ProbsKind = Literal["sigmoid", "softmax", "softmax+background"]
 _SHARD_IMAGES = 4096
 
@@ -25,14 +30,25 @@ class Predictions:
         probs: (M, C), or (M, C + 1) with the background last.
         boxes: (M, 4) as x1, y1, x2, y2 in pixels of the original image.
         features: (M, D).
+        num_classes: C, the number of classes.
         probs_kind: by default, C + 1 columns are a softmax with a background, C columns that sum to 1 in every row
             are a softmax, and any others are sigmoids.
         image_columns: further named columns, (N, ...), such as `embedding`.
         instance_columns: further named columns, (M, ...).
 
     Columns may be lists, arrays or tensors. They are checked here, and never written to.
+
+    `from_coco`, `from_yolo` and `from_detections` build a table from any detector's output. They set `classes` to the
+    classes' names, where those are known. With no features to compare images by, they add an `embedding` column:
+    histograms of each image's classes, confidences and box sizes.
+
+    Example:
+        >>> import ppal
+        >>> ppal.Predictions(["a.jpg", "b.jpg"], counts=[2, 0], labels=[0, 1], scores=[0.9, 0.4], num_classes=2)
+        Predictions(2 images, 2 instances, 2 classes: labels, scores)
     """
 
+    classes: tuple[str, ...] | None = None
     image_columns: dict[str, Array]
     instance_columns: dict[str, Array]
 
@@ -64,6 +80,94 @@ class Predictions:
         columns |= {name: checked_column(name, column, total, self.num_classes) for name, column in given.items()}
         self.instance_columns = columns
         self.probs_kind = _probs_kind(probs_kind, columns.get("probs"), self.num_classes)
+
+    @staticmethod
+    def from_coco(
+        path: Location,
+        *,
+        images: Location | None = None,
+        index: Location | None = None,
+        classes: Iterable[str] | None = None,
+        num_classes: int | None = None,
+    ) -> Predictions:
+        """Read detections in COCO's results format. Each may have `probs` and `features` too.
+
+        Args:
+            path: a JSON list of detections, or a COCO file whose annotations have scores.
+            images: the folder that was predicted on. The table then has all its images, by their paths within it.
+                Without it, the table has the images that are listed, or else those that have a detection.
+            index: a COCO file that lists the images and the categories that the ids stand for.
+            classes: the classes' names, in the table's order. With no names anywhere, a label is its `category_id`.
+            num_classes: for classes with no names. By default, one more than the highest label.
+
+        Example:
+            >>> import json, pathlib, ppal
+            >>> found = [{"image_id": 7, "category_id": 1, "bbox": [10, 20, 30, 40], "score": 0.6}]
+            >>> _ = pathlib.Path("results.json").write_text(json.dumps(found))
+            >>> table = ppal.Predictions.from_coco("results.json")
+            >>> table.image_ids, table.boxes.tolist()
+            ([7], [[10.0, 20.0, 40.0, 60.0]])
+        """
+        return table_of_files(read_results, path, images, index, classes, num_classes)
+
+    @staticmethod
+    def from_yolo(
+        folder: Location,
+        *,
+        images: Location | None = None,
+        index: Location | None = None,
+        classes: Iterable[str] | None = None,
+        num_classes: int | None = None,
+    ) -> Predictions:
+        """Read the text files that YOLO's `save_txt=True save_conf=True` writes, one for each image with a detection.
+
+        A row is `class x y width height confidence`, perhaps with a track's id. A polygon gives the box around it.
+
+        Args:
+            folder: holds the files, directly or in `labels/`.
+            images: the folder that was predicted on. The table then has all its images, by their paths within it,
+                and `boxes` in pixels. Without it, the ids are the files' stems, and the corners stay fractions of
+                the image, in the column `relative_boxes`.
+            index: a `data.yaml` or a `classes.txt` that names the class numbers. By default, one in `folder`.
+            classes: the classes' names, in the table's order. With no `index`, that is the order of the numbers.
+            num_classes: for classes with no names. By default, one more than the highest label.
+
+        Example:
+            >>> import pathlib, ppal
+            >>> pathlib.Path("predict").mkdir()
+            >>> _ = pathlib.Path("predict/a.txt").write_text("1 0.5 0.5 0.2 0.4 0.75")
+            >>> table = ppal.Predictions.from_yolo("predict", classes=["cat", "dog"])
+            >>> table.image_ids, table.labels.tolist(), table.scores.tolist()
+            (['a'], [1], [0.75])
+        """
+        return table_of_files(read_yolo, folder, images, index, classes, num_classes)
+
+    @staticmethod
+    def from_detections(
+        image_ids: Any,
+        detections: Iterable[Mapping[str, Any]],
+        *,
+        classes: Iterable[str] | None = None,
+        num_classes: int | None = None,
+    ) -> Predictions:
+        """Join each image's detections, as torchvision's and Transformers' detectors give them.
+
+        Args:
+            image_ids: N distinct strings, paths or integers.
+            detections: N dicts of lists, arrays or tensors: `boxes` as x1, y1, x2, y2 in pixels, `scores`, `labels`
+                from 0, and perhaps `probs` and `features`. Other keys are passed over.
+            classes: the name of each label.
+            num_classes: by default, that of `classes`, or the width of `probs`, or one more than the highest label.
+                Give it if `probs` ends in a background column.
+
+        Example:
+            >>> import ppal
+            >>> sure = dict(boxes=[[0, 0, 50, 50]], scores=[0.99], labels=[0])
+            >>> unsure = dict(boxes=[[10, 10, 40, 30]], scores=[0.5], labels=[0])
+            >>> ppal.select(ppal.Predictions.from_detections(["a.jpg", "b.jpg"], [sure, unsure]), 1).image_ids
+            ['b.jpg']
+        """
+        return table_of_detections(image_ids, detections, classes, num_classes)
 
     @classmethod
     def empty(cls, image_ids: Sequence[str | int], num_classes: int) -> Predictions:
@@ -182,7 +286,7 @@ class Predictions:
     ) -> Predictions:
         """A table of values that are already checked."""
         table = Predictions.__new__(Predictions)
-        table.num_classes, table.probs_kind = self.num_classes, self.probs_kind
+        table.num_classes, table.probs_kind, table.classes = self.num_classes, self.probs_kind, self.classes
         table.image_ids, table.counts = ids, counts
         table.image_columns, table.instance_columns = per_image, per_instance
         return table

@@ -11,11 +11,11 @@ from ppal.arrays import in_groups, owners
 from ppal.datasets import Dataset, Images
 from ppal.errors import PpalError, some
 from ppal.files import atomic
-from ppal.labeling import read_results
 from ppal.learners.pretrained import Embedder
 from ppal.learners.pretrained.cache import fingerprint, image_keys
 from ppal.loop.queries import Query, as_predictions
 from ppal.predictions import Pool, Predictions, Shards
+from ppal.predictions.coco import read_results
 from ppal.predictions.pools import Extended, aligned, on_images, rows_of, with_pretrained
 from ppal.predictions.shards import DIGEST_COLUMN
 from ppal.progress import Progress

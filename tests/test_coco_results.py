@@ -5,7 +5,7 @@ import pytest
 from pycocotools.coco import COCO
 
 from ppal import PpalError, datasets
-from ppal.labeling import read_results
+from ppal.predictions.coco import read_results
 
 NAMES = ["000007.jpg", "day/a.jpg", "night/a.jpg", "v1.2 é.PNG"]
 IMAGES = datasets.Images(NAMES, NAMES, np.tile([100, 50], (4, 1)), np.zeros(4, int))

@@ -17,7 +17,11 @@ from ppal.datasets.dataset import base_name
 from ppal.datasets.documents import parse_json
 from ppal.datasets.records import Corners, read_bytes
 from ppal.errors import PpalError, some
-from ppal.predictions import Predictions
+from ppal.predictions.gone import pass_over_gone
+from ppal.predictions.table import Predictions
+from ppal.progress import Progress
+
+_ANY_SIZE = (2**31, 2**31)
 
 
 class _Detection(msgspec.Struct, gc=False):
@@ -40,39 +44,42 @@ class _Whole(msgspec.Struct):
 
 def read_results(
     path: Path,
-    images: Images,
+    images: Images | None,
     index: Path | None = None,
     classes: Sequence[str] | None = None,
     left_out: Collection[str] = (),
+    progress: Progress | None = None,
 ) -> tuple[Predictions, tuple[str, ...]]:
     """The detections in `images`, in their order, and the names of the classes.
 
     The file is a list of detections, or a COCO file with scores. Its ids stand for the `images` and `categories` of
     `index`, or else its own. With neither, an `image_id` is a file's name or stem. A detection's own `file_name`
-    counts before any id. Detections in the images that `left_out` names are dropped; any other that matches no image
-    is an error.
+    counts before any id. Detections in the images that `left_out` names are dropped, and so are those of a few images
+    that are gone. Without `images`, the table has those that are listed, or else those that have a detection.
     """
     source = str(path)
     found, listing = _decode(read_bytes(path), source)
     if index:
         listing = parse_index(parse_json(read_bytes(index), index), str(index))
-    rows = _image_rows(found, listing, images, left_out, source)
+    ids: Sequence[str | int]
+    if images is None:
+        ids, sizes, rows = _own_images(found, listing, source)
+    else:
+        ids, sizes, rows = images.names, images.sizes, _image_rows(found, listing, images, left_out, source, progress)
     names, labels = _labels(found, listing, classes, source)
-    at = np.flatnonzero(rows < len(images))
+    at = np.flatnonzero(rows < len(ids))
     written = np.array([one.bbox for one in found], np.float64).reshape(-1, 4)[at]
     written[:, 2:] += written[:, :2]
-    if len(at) and 0 < written.max() <= 1.01 and images.sizes.min() > 4:
+    if len(at) and 0 < written.max() <= 1.01 and sizes.min() > 4:
         raise PpalError(f"{source}: the boxes look like fractions of the image; COCO wants pixels")
-    boxes, kept, _ = mend(written, images.sizes[rows[at]])
+    boxes, kept, _ = mend(written, sizes[rows[at]])
     order = np.argsort(rows[at][kept], kind="stable")
     boxes, at = boxes[kept][order], at[kept][order]
     scores = np.array([one.score for one in found])[at]
-    counts = np.bincount(rows[at], minlength=len(images))
+    counts = np.bincount(rows[at], minlength=len(ids))
     try:
         probs, features = (_vectors(found, at, key) for key in ("probs", "features"))
-        return Predictions(
-            images.names, counts, labels[at], scores, probs, boxes, features, num_classes=len(names)
-        ), names
+        return Predictions(ids, counts, labels[at], scores, probs, boxes, features, num_classes=len(names)), names
     except PpalError as error:
         raise PpalError(f"{source}: {error}") from error
 
@@ -122,13 +129,39 @@ class _Finder:
         return [row for row, path in paths.items() if path.endswith(f"/{name}")] or list(paths)
 
 
+def _own_images(found: list[_Detection], listing: Index, source: str) -> tuple[Sequence[str | int], Ints, Ints]:
+    """With no folder to look in: the images' ids, their sizes where they are stated, and each detection's row."""
+    if listing.names:
+        names = list(listing.names.values())
+        sizes = np.array([size or _ANY_SIZE for size in listing.sizes], np.int64)
+        listed = Images(names, names, sizes, np.zeros(len(names), np.int64))
+        return names, sizes, _image_rows(found, listing, listed, (), source, None, may_be_gone=False)
+    ids: dict[str, str | int] = {}
+    keys = []
+    for one in found:
+        if (written := one.file_name or one.image_id) is None:
+            raise PpalError(f"{source}: a detection has neither image_id nor file_name")
+        keys.append(key := id_key(written))
+        ids.setdefault(key, written if isinstance(written, int) else key)
+    rows = {key: row for row, key in enumerate(ids)}
+    return list(ids.values()), np.tile(_ANY_SIZE, (len(ids), 1)), np.array([rows[key] for key in keys], np.int64)
+
+
 def _image_rows(
-    found: list[_Detection], listing: Index, images: Images, left_out: Collection[str], source: str
+    found: list[_Detection],
+    listing: Index,
+    images: Images,
+    left_out: Collection[str],
+    source: str,
+    progress: Progress | None,
+    may_be_gone: bool = True,
 ) -> Ints:
+    """Each detection's row in `images`, or a row past their end if its image is left out or gone."""
     finder = _Finder(dict.fromkeys([*images.names, *left_out]))
     sizes = dict(zip(listing.names, listing.sizes, strict=True))
     rows: dict[tuple[Any, str | None], int] = {}
     taken: dict[int, str] = {}
+    gone: dict[str, None] = {}
     for image_id, file_name in dict.fromkeys((one.image_id, one.file_name) for one in found):
         key, listed = id_key(image_id), bool(listing.names) and image_id is not None
         if image_id is None and not file_name:
@@ -141,6 +174,10 @@ def _image_rows(
             raise PpalError(f"{source}: image_id {key} is not among the index's images")
         name = listing.names[key] if listed else file_name or key
         matches = finder.rows(name, is_number=not (listed or file_name or isinstance(image_id, str)))
+        # A bare number that matches no file shows that the ids are not names, and that any match is by chance.
+        if not matches and may_be_gone and (listed or file_name or not key.isdecimal()):
+            gone[name], rows[image_id, file_name] = None, len(finder.names)
+            continue
         if len(matches) != 1:
             fault = f"could be any of {some(finder.names[row] for row in matches)}" if matches else "matches no image"
             advice = "" if listed or file_name else "; give an index, a COCO file that lists the images and their ids"
@@ -151,6 +188,7 @@ def _image_rows(
         if listed and row < len(images) and sizes[key] not in (None, tuple(images.sizes[row].tolist())):
             stated, real = ("×".join(map(str, size or ())) for size in (sizes[key], images.sizes[row].tolist()))
             raise PpalError(f"{source}: {name} is stated to be {stated}, but the image is {real} after EXIF rotation")
+    pass_over_gone(gone, len(gone) + len(taken), source, progress)
     return np.array([rows[one.image_id, one.file_name] for one in found], np.int64)
 
 
