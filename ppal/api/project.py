@@ -1,6 +1,7 @@
 """`ppal.Project`."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,9 @@ from ppal.errors import PpalError
 from ppal.labeling import Batch
 from ppal.progress import Progress
 from ppal.project.answers import Intake
+from ppal.project.classes import change_classes
+from ppal.project.history import label_history
+from ppal.project.review import review
 lazy from ppal.learners.ranks import launch
 lazy from ppal.project import batches, creation
 lazy from ppal.project.export import export
@@ -191,18 +195,26 @@ class Project:
         self._advance(processes, budget=None)
 
     @checked
-    def import_answers(self, path: PathLike, *, reviewed: bool = False, replace: bool | None = None) -> Intake:
+    def import_answers(
+        self, path: PathLike, *, reviewed: bool = False, replace: bool | None = None, dry_run: bool = False
+    ) -> Intake:
         """Take in labels, all of them or none. Those that were imported before change nothing.
 
+        This works while `next` or `train` runs. The next training takes the new labels.
+
         Args:
-            path: Label Studio's JSON export, or CVAT's as COCO or XML. A zip will do.
-            reviewed: Every image was looked at, so pre-annotations that return untouched are labels too.
+            path: Label Studio's or CVAT's export, or labels in any other format that ppal reads; a zip will do. They
+                may be for a batch, for the pool's images, or for images elsewhere, which must then stay there. An
+                image is known by its content; one that is not included, by its name.
+            reviewed: Every image was looked at. So pre-annotations that return untouched are labels too, and an image
+                with no YOLO label file is empty.
+            dry_run: Only tell what the import would do.
             replace: True lets these answers replace all others. False keeps each label that is in doubt.
 
         Returns:
             Its `tally` counts the images by what became of them; it also has `new_classes` and `notes`.
         """
-        return core.import_file(self._core, Path(path), reviewed, replace)
+        return core.import_file(self._core, Path(path), reviewed, replace, dry_run, self._progress)
 
     @checked
     def push(
@@ -246,20 +258,69 @@ class Project:
         return core.status(self._core, self._progress)
 
     @checked
-    def export(self, path: PathLike) -> list[Path]:
+    def export(self, path: PathLike, format: str = "coco") -> list[Path]:
         """Write the labelled images with their labels, and the last model for stock MMDetection.
 
         Args:
             path: A new or empty folder. The held-out labels become its `val` split.
+            format: `coco`, `yolo` or `voc`. COCO tells who gave each label, and when.
 
         Returns:
             The main files that were written.
         """
-        return export(self._core, Path(path), self._progress)
+        return export(self._core, Path(path), self._progress, format)
 
-    def classes(self) -> list[str]:
-        """The project's classes."""
+    @checked
+    def classes(self, rename: dict[str, str] | None = None, drop: str | list[str] | None = None) -> list[str]:
+        """Return the project's classes, after renaming, merging or dropping some. `undo` takes a change back.
+
+        Answers may still arrive under the old names. The next `next` or `train` trains again.
+
+        Args:
+            rename: The new name for each old one. Renaming onto another class merges the two.
+            drop: Classes whose boxes are no longer used. In classification, their images become unknown.
+        """
+        if rename or drop:
+            images = change_classes(self._core, rename or {}, _listed(drop))
+            self._progress.note(f"The answers of {images:,} images follow. `ppal project undo` takes this back.")
         return list(self._core.ledger.classes())
+
+    @checked
+    def review(
+        self,
+        images: PathLike | list[str] | list[PathLike] | None = None,
+        *,
+        class_name: str | None = None,
+        batch: PathLike | BatchFolder | None = None,
+        disputed: bool = False,
+    ) -> BatchFolder:
+        """Make a batch of labelled images, with their labels as the pre-annotations. They must meet every condition.
+
+        They keep their labels and their split meanwhile. A reviewer's answer replaces the label, whoever gave that,
+        and settles a dispute. An image that returns untouched stays as it is.
+
+        Args:
+            images: Their names within the image folder, or their paths. By default all.
+            class_name: Only the images that have this class.
+            batch: Only the images of this batch, such as `batch-002`.
+            disputed: Only the images on which annotators disagree. Each shows its newest answer.
+        """
+        named = None if batch is None else os.fspath(batch)
+        return BatchFolder(*review(self._core, _listed(images), class_name, named, disputed, self._progress))
+
+    @checked
+    def labels(self, images: PathLike | list[str] | list[PathLike] | None = None) -> dict[str, Any]:
+        """Tell who gave each label, when, and how.
+
+        Args:
+            images: Their names within the image folder, or their paths. By default all that have an answer.
+
+        Returns:
+            For each image: its `state`, whether it is `held_out`, its `label`, and its `history` of changes with the
+            `answers` that stood after each. A label or an answer has `by`, `time`, `state`, the number of boxes of its
+            `classes`, and its `origin`: `drawn`, `accepted pre-annotation`, `labelled data` or `not recorded`.
+        """
+        return label_history(self._core, _listed(images), self._progress)
 
     @checked
     def release(self, batch: PathLike | BatchFolder) -> int:
@@ -271,7 +332,7 @@ class Project:
         return core.release(self._core, os.fspath(batch))
 
     def undo(self) -> tuple[str, int]:
-        """Take back the last import or settlement. Returns what it was, and its number of images."""
+        """Take back the last import, settlement or change of classes. Returns what it was, and its number of images."""
         return core.undo(self._core)
 
     @checked
@@ -316,8 +377,8 @@ def _classes(value: Classes | None) -> str | None:
     return ",".join(value) if isinstance(value, list | tuple) else _text(value)
 
 
-def _listed(value: str | list[str] | None) -> list[str]:
-    return [value] if isinstance(value, str) else value or []
+def _listed(value: PathLike | Sequence[PathLike] | None) -> list[str]:
+    return [str(value)] if isinstance(value, str | Path) else [str(one) for one in value or ()]
 
 
 def _token(given: str | None) -> str:

@@ -9,10 +9,11 @@ from typer import Argument, Option
 
 from ppal.cli import select as shared
 from ppal.defaults import MIN_SCORE
+from ppal.errors import PpalError
 lazy from ppal.api.project import Intake, Project
 lazy from ppal.cli.console import Bars, console
 lazy from ppal.learners.engine.configs import parse_options
-lazy from ppal.report.status import status_tables
+lazy from ppal.report.status import label_lines, status_tables
 
 app = typer.Typer(help="Label a folder of raw images, batch after batch.", no_args_is_help=True)
 
@@ -21,6 +22,10 @@ Url = Annotated[str | None, Option(help="The Label Studio server. Default: the l
 ProjectId = Annotated[int | None, Option(help="A project on that server. Default: the one that the first push made.")]
 InitialStrategy = Annotated[str | None, Option(metavar="NAME", help="How to pick with no model. Default: random.")]
 Reviewed = Annotated[bool, Option("--reviewed", help="Every image was looked at: take untouched pre-annotations too.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Chosen = Annotated[
+    list[str] | None, Argument(metavar="[IMAGE]...", help="Names in the image folder, or paths. Default: all.")
+]
 Replace = Annotated[
     bool | None,
     Option("--replace/--keep", help="Let these answers replace all others; or keep each label that is in doubt."),
@@ -103,12 +108,15 @@ def train(folder: Folder, processes: shared.Processes = None) -> None:
 @app.command("import")
 def import_(
     folder: Folder,
-    file: Annotated[Path, Argument(help="Label Studio's JSON export, or CVAT's as COCO or XML; a zip will do.")],
+    file: Annotated[Path, Argument(help="Label Studio's or CVAT's export, or labels in any format; a zip will do.")],
     reviewed: Reviewed = False,
     replace: Replace = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only tell what the import would do.")] = False,
 ) -> None:
-    """Take in the labels that annotators have returned."""
-    _show_intake(_open(folder).import_answers(file, reviewed=reviewed, replace=replace))
+    """Take in a batch's answers, or labels for images in the pool or elsewhere. It works while a model trains."""
+    _show_intake(_open(folder).import_answers(file, reviewed=reviewed, replace=replace, dry_run=dry_run))
+    if dry_run:
+        console.print("This was a dry run: nothing has changed.")
 
 
 @app.command()
@@ -127,7 +135,7 @@ def pull(
 
 
 @app.command()
-def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False) -> None:
+def status(folder: Folder, as_json: AsJson = False) -> None:
     """Count the images in each state, and say whether more labelling still pays."""
     standing = Project(folder, Bars(aside=as_json)).status()
     if as_json:
@@ -137,9 +145,56 @@ def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print
 
 
 @app.command()
-def export(folder: Folder, out: Annotated[Path, Argument(help="A new folder.")]) -> None:
-    """Write the labels as COCO, and the last model as a config and a checkpoint for stock MMDetection."""
-    console.print("Written:", *map(str, _open(folder).export(out)), sep="\n  ", soft_wrap=True)
+def export(
+    folder: Folder,
+    out: Annotated[Path, Argument(help="A new folder.")],
+    label_format: Annotated[str, Option("--format", help="coco, yolo or voc.")] = "coco",
+) -> None:
+    """Write the images with their labels, and the last model as a config and a checkpoint for stock MMDetection."""
+    console.print("Written:", *map(str, _open(folder).export(out, label_format)), sep="\n  ", soft_wrap=True)
+
+
+@app.command()
+def classes(
+    folder: Folder,
+    rename: Annotated[
+        list[str] | None, Option(metavar="OLD=NEW", help="Onto another class, this merges the two.")
+    ] = None,
+    drop: Annotated[list[str] | None, Option(metavar="NAME", help="Stop using a class and its boxes.")] = None,
+) -> None:
+    """List the classes, or rename, merge and drop some. Answers may still come under the old names; `undo` works."""
+    project, renames = _open(folder), dict[str, str]()
+    for text in rename or ():
+        old = max(
+            (name for name in project.classes() if text.startswith(f"{name}=")), key=len, default=text.partition("=")[0]
+        )
+        if "=" not in text or old in renames:
+            raise PpalError(f"--rename takes OLD=NEW, once for each class, not {text!r}")
+        renames[old] = text[len(old) + 1 :]
+    console.print(*project.classes(renames, drop), sep="\n", soft_wrap=True)
+
+
+@app.command()
+def review(
+    folder: Folder,
+    images: Chosen = None,
+    class_name: Annotated[str | None, Option("--class", metavar="NAME", help="Only images with this class.")] = None,
+    batch: Annotated[str | None, Option(metavar="NAME", help="Only this batch's images.")] = None,
+    disputed: Annotated[bool, Option("--disputed", help="Only images on which annotators disagree.")] = False,
+) -> None:
+    """Send labelled images back as a batch, with their labels as pre-annotations. Its answers are corrections."""
+    made = _open(folder).review(images, class_name=class_name, batch=batch, disputed=disputed)
+    shared.show_batch(made.batch, made.folder)
+
+
+@app.command()
+def labels(folder: Folder, images: Chosen = None, as_json: AsJson = False) -> None:
+    """Tell who gave each label, when and how. Images that are named are shown with their history."""
+    report = Project(folder, Bars(aside=as_json)).labels(images)
+    if as_json:
+        print(json.dumps(report))
+    else:
+        console.print(*label_lines(report, with_history=bool(images)), sep="\n", soft_wrap=True)
 
 
 @app.command()
@@ -150,7 +205,7 @@ def release(folder: Folder, batch: Annotated[str, Argument(help="Such as batch-0
 
 @app.command()
 def undo(folder: Folder) -> None:
-    """Take back the last import or settlement. Run it again for the one before."""
+    """Take back the last import, settlement or change of classes. Run it again for the one before."""
     what, images = _open(folder).undo()
     console.print(f"Took back {what}: {images:,} images are as they were before it.", soft_wrap=True)
 

@@ -23,19 +23,23 @@ def documents(path: Path) -> Iterator[tuple[str, bytes]]:
     else:
         with path.open("rb") as file:
             zipped = file.read(2) == b"PK"
-        yield from _members(path) if zipped else [(str(path), read_bytes(path))]
+        if zipped:
+            yield from ((f"{path}: {name!r:.200}", content) for name, content in members(path, _SUFFIXES))
+        else:
+            yield str(path), read_bytes(path)
 
 
-def _members(path: Path) -> Iterator[tuple[str, bytes]]:
+def members(path: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[str, bytes]]:
+    """The name and content of a zip's files of these kinds."""
     with explained(f"{path}: cannot read the archive"), ZipFile(path) as archive:
-        members = [one for one in archive.infolist() if one.filename.lower().endswith(_SUFFIXES)]
-        members = [one for one in members if not one.filename.replace("\\", "/").rpartition("/")[2].startswith(".")]
-        packed = min(path.stat().st_size, sum(one.compress_size for one in members))
-        if sum(one.file_size for one in members) > min(MAX_FILE_BYTES, max(2**24, MAX_EXPANSION * packed)):
+        files = [one for one in archive.infolist() if one.filename.lower().endswith(suffixes)]
+        files = [one for one in files if not one.filename.replace("\\", "/").rpartition("/")[2].startswith(".")]
+        packed = min(path.stat().st_size, sum(one.compress_size for one in files))
+        if sum(one.file_size for one in files) > min(MAX_FILE_BYTES, max(2**24, MAX_EXPANSION * packed)):
             limit = f"{MAX_FILE_BYTES // 2**30} GiB, or {MAX_EXPANSION} times their packed size"
             raise PpalError(f"{path}: its annotations would unpack past the limit of {limit}")
-        for one in members:
+        for one in files:
             if one.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # zipfile does not bound the others' output
                 raise PpalError(f"{path}: {one.filename!r} is not packed with Deflate; unpack the archive first")
             with archive.open(one) as file:
-                yield f"{path}: {one.filename!r:.200}", file.read(one.file_size + 1)
+                yield one.filename, file.read(one.file_size + 1)

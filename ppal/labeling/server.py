@@ -61,9 +61,13 @@ def pull(
     url: str, token: str, project: int, batches: Sequence[Batch], reviewed: bool = False, keys: Keys | None = None
 ) -> Answers:
     """What annotators have done with `batches` so far."""
+    return pull_into(Reader(batches, reviewed, keys), url, token, project)
+
+
+def pull_into(reader: Reader, url: str, token: str, project: int) -> Answers:
     with _connected(url, token, project) as client:
         data = b"".join(client.projects.exports.download_sync(project, export_type="JSON", download_all_tasks=True))
-    reader, source = Reader(batches, reviewed, keys), f"Label Studio's project {project}"
+    source = f"Label Studio's project {project}"
     if not reader.add(data, source):
         raise PpalError(f"{url}: the server's answer is not a Label Studio export")
     return reader.result(source)

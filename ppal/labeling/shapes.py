@@ -1,6 +1,6 @@
 """From the shapes on one returned image to its labels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from ppal.datasets import Problem, tidy
 from ppal.datasets.assemble import likeness, mend
 from ppal.datasets.frames import Frame
 from ppal.errors import PpalError, some
-from ppal.labeling.batch import Batch
 
 type Label = tuple[str, float, float, float, float, bool]  # class, x1, y1, x2, y2, ignored
 
@@ -16,19 +15,21 @@ type Label = tuple[str, float, float, float, float, bool]  # class, x1, y1, x2, 
 class Shapes:
     """Checks shapes against the image that was sent, and their labels against `classes`. It adds to `notes`."""
 
-    def __init__(self, classes: Iterable[str], notes: list[Problem]) -> None:
-        self._classes, self._notes = {tidy(name): name for name in classes}, notes
+    def __init__(self, classes: Iterable[str], notes: list[Problem], renamed: Mapping[str, str | None]) -> None:
+        self._classes = {tidy(name): renamed.get(name) or name for name in (*classes, *renamed)}
+        self._notes = notes
 
     def spelled(self, written: str) -> str:
         """A label as the project spells it."""
         return self._classes.get(tidy(written), tidy(written))
 
-    def labels(self, frame: Frame, batch: Batch, row: int, source: str) -> list[Label]:
-        name, (width, height) = batch.images.names[row], batch.images.sizes[row].tolist()
+    def labels(self, frame: Frame, task: str, name: str, size: Sequence[int], source: str) -> list[Label]:
+        """The labels on the image `name`, which has this width and height."""
+        width, height = size
         where = f"{source}: {frame.place} ({name})"
         if frame.unread:
             raise PpalError(f"{where}: a shape of the kind {frame.unread[0]} gives no box; redraw or delete it")
-        if batch.task == "classification":
+        if task == "classification":
             if frame.boxes or len(set(frame.tags)) > 1:
                 raise PpalError(f"{where}: has {'boxes' if frame.boxes else some(frame.tags)}; give it one class")
             return [(self._class(tag, source), 0, 0, width, height, False) for tag in frame.tags[:1]]

@@ -15,7 +15,7 @@ from pydantic import Field
 from ppal import datasets
 from ppal.datasets.dataset import base_name
 from ppal.datasets.identity import Memo
-from ppal.errors import PpalError, explained
+from ppal.errors import PpalError, explained, unknown
 from ppal.files import write_bytes
 from ppal.labeling import Batch, read_manifest
 from ppal.loop.folder import locked
@@ -125,9 +125,16 @@ class Project:
     def lock(self) -> AbstractContextManager[None]:
         return locked(self.folder)
 
+    def lock_labels(self) -> AbstractContextManager[None]:
+        """For changes to the labels. They may come while a model trains, which has taken its own copy of them."""
+        return locked(self.folder / "labels-lock")  # its own folder: a new holder clears away unfinished files
+
     def update(self, **changes: Any) -> None:
+        """What another command has changed meanwhile is kept."""
+        if (file := self.folder / PROJECT_FILE).is_file():
+            self.description = Description.parse(PROJECT_FILE, json.loads(file.read_bytes()))
         self.description = self.description.model_copy(update=changes)
-        write_bytes(self.folder / PROJECT_FILE, self.description.model_dump_json(indent=1).encode())
+        write_bytes(file, self.description.model_dump_json(indent=1).encode())
 
     def link(self, root: Path, landmark: str) -> None:
         """Record where the images are now."""
@@ -158,6 +165,12 @@ class Project:
         if not alike.any():
             raise PpalError(f"{given} holds none of the project's images, such as {self.description.landmark}")
         return folder, there.names[alike.argmax()]
+
+    def batch_named(self, given: str) -> str:
+        """The name of a batch that is given by its name or its folder."""
+        if (name := Path(given).name) not in self.ledger.batches():
+            raise unknown("batch", name, self.ledger.batches())
+        return name
 
     def batch_folder(self, name: str) -> Path:
         return self.folder / "batches" / name

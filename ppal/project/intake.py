@@ -1,13 +1,14 @@
 """Setting an export's answers beside the labels that a project has."""
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ppal.errors import PpalError, some
-from ppal.labeling.answers import Answer, same_author
+from ppal.labeling.answers import Answer
 from ppal.project.ledger import Standing
-from ppal.project.votes import Vote, merged, verdict, without_withdrawn
+from ppal.project.votes import Vote, merged, verdict, with_crowds_of, with_unasked, without_withdrawn
 
 _REPORTED = {
     "disputed": "have answers that disagree ({names}). All are kept, and the images are not trained on until that is "
@@ -59,13 +60,20 @@ def weigh(
     standings: Mapping[str, Standing],
     past: Mapping[str, list[Vote]],
     current_batch: Mapping[str, str | None],
+    reviews: Mapping[str, int],
     replace: bool | None,
 ) -> Changes:
-    """With `replace`, the export's labels stand, whatever was there. If it is False, no label gives way in a doubt."""
+    """With `replace`, the export's labels stand, whatever was there. If it is False, no label gives way in a doubt.
+
+    `reviews` has the numbers of the batches that were reviews. Their answers come last.
+    """
     changes, doubts = Changes(), []
     carried_on = {answer.batch for answer in answers if _still_there(answer, standings[answer.image])}
     for answer in answers:
         key, standing = answer.image, standings[answer.image]
+        if answer.batch in reviews:
+            _weigh_review(changes, answer, reviews[answer.batch], standing, [] if replace else past.get(key, []))
+            continue
         returned, old = [answer, *answer.others], [vote for vote in standing.votes if vote.state != "skipped"]
         new = [Vote.of(one, shared=len(returned) > 1) for one in reversed(returned)]
         word = None
@@ -73,12 +81,14 @@ def weigh(
             word = _reverted(answer, new[-1], old, answer.batch in carried_on, replace)
         elif answer.state == "pending":
             word = "unchanged" if old else "untouched" if answer.as_sent else "pending"
-        elif answer.state == "skipped" and (old or current_batch[key] != answer.batch):
+        elif (not replace and _repeats(new, standing)) or (
+            answer.state == "skipped" and (old or current_batch[key] != answer.batch)
+        ):
             word = "unchanged"
         if word == "doubtful":
             doubts.append(standing.name)
         if word:
-            changes.outcomes[key] = word
+            changes.outcomes.setdefault(key, word)
             continue
         votes, outdated = ([] if replace else without_withdrawn(standing.votes, returned)), False
         for vote in new:
@@ -99,6 +109,39 @@ def weigh(
     return changes
 
 
+def _weigh_review(changes: Changes, answer: Answer, number: int, standing: Standing, past: list[Vote]) -> None:
+    """A reviewer's answer outranks all before it, but for a later review's."""
+    lacks_a_class = answer.state == "pending" and answer.as_sent and not answer.accepted
+    key, word = answer.image, "untouched" if lacks_a_class else "unchanged"
+    votes = before = changes.changed.get(key) or changes.refreshed.get(key) or standing.votes
+    for one in (*answer.others, answer) if answer.state in ("labelled", "unknown") and before else ():
+        new, (state, counting) = Vote.of(one, shared=False, review=number), verdict(before)
+        new = with_unasked(with_crowds_of(new, counting), counting)
+        follows_own = any(vote.same_source(new) for vote in votes)
+        if one.accepted and (one.as_sent or not follows_own) and (state != "disputed" or follows_own):
+            continue
+        if not follows_own and state != "disputed" and new.says(counting):
+            continue
+        result = None if any(vote.review > number for vote in votes) else merged(votes, past, new)
+        if result is None:
+            word = "outdated"
+        elif not any(vote.same_source(new) and vote.says(new) for vote in votes):
+            votes = [vote if vote.review == number else dataclasses.replace(vote, rank=0) for vote in result]
+    if votes is not before:
+        changes.changed[key] = votes
+        changes.refreshed.pop(key, None)
+        changes.outcomes[key] = _outcome(standing, votes, votes, same=False, outdated=False)
+    elif changes.outcomes.get(key, "unchanged") == "unchanged":
+        changes.outcomes[key] = word
+
+
+def _repeats(new: Sequence[Vote], standing: Standing) -> bool:
+    """A data set that holds the label as it is, such as the project's own export, is no second opinion."""
+    if not standing.vote or standing.state == "disputed":
+        return False
+    return all(vote.origin == "labelled data" and vote.says(standing.vote) for vote in new)
+
+
 def _still_there(answer: Answer, standing: Standing) -> bool:
     """Whether somebody's earlier work is in this export, which then comes from the task that it was done in."""
     vote = Vote.of(answer, shared=False)
@@ -113,7 +156,7 @@ def _reverted(answer: Answer, new: Vote, old: Sequence[Vote], carried_on: bool, 
     reviewed = answer.state != "pending"
     if replace and reviewed:
         return None
-    own = [vote for vote in old if same_author(vote.author, answer.author)]
+    own = [vote for vote in old if vote.same_source(new)]
     if not own or replace is False or answer.author.get("tool") != ["CVAT"]:
         return "kept"
     if any(map(new.predates, own)):

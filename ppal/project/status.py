@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ppal.datasets.groups import ALL_ALIKE
+from ppal.datasets.groups import ALL_ALIKE, has_near_copy
 from ppal.progress import Progress
 from ppal.project.fingerprints import unseen_changes
 from ppal.project.folder import Project
-from ppal.project.survey import Survey
+from ppal.project.holdout import EVALUATED, VALIDATION
+from ppal.project.survey import Survey, is_label
 
 WORTHWHILE_GAIN = 0.01
 STATES = ("pool", "pending", "labelled", "empty", "unknown", "disputed", "skipped", "unreadable", "copies", "missing")
@@ -27,6 +28,8 @@ def status(project: Project, progress: Progress | None = None) -> dict[str, Any]
     batches: dict[str | None, Counter[str]] = {name: Counter() for name in ledger.batches()}
     for one in survey.standings.values():
         batches.get(one.batch, Counter())[one.state] += 1
+    for name, images in ledger.reviews().items():
+        batches[name] = Counter("in review" if waiting else "reviewed" for waiting in images.values())
     rounds = ledger.results()["rounds"]
     gain = ledger.gain(len(rounds) - 1)
     undecodable = dict.fromkeys(survey.images("unreadable").names, "cannot be decoded")
@@ -34,6 +37,8 @@ def status(project: Project, progress: Progress | None = None) -> dict[str, Any]
     notes = [*ledger.setup("mended").values()]
     if ledger.setup("all_alike").get("all_alike"):
         notes.append(f"Among the labels, {ALL_ALIKE}.")
+    if note := _near_copies(survey):
+        notes.append(note)
     return {
         "task": project.description.task,
         "images": {state: states[state] for state in STATES},
@@ -51,6 +56,18 @@ def status(project: Project, progress: Progress | None = None) -> dict[str, Any]
         "gain": gain,
         "advice": advice(gain),
     }
+
+
+def _near_copies(survey: Survey) -> str | None:
+    """The user's own validation set is never mended, so what leaks into it is counted."""
+    labelled = {key: one.held_out for key, one in survey.standings.items() if is_label(one)}
+    if not (fixed := [key for key, side in labelled.items() if side == VALIDATION]):
+        return None
+    trained, ledger = [key for key, side in labelled.items() if side not in EVALUATED], survey.project.ledger
+    if not trained or not (count := int(has_near_copy(ledger.signatures(fixed), ledger.signatures(trained)).sum())):
+        return None
+    share = f"{count:,} of the {len(fixed):,} validation images"
+    return f"{share} have a near copy among the training labels, so the scores run high."
 
 
 def advice(gain: dict[str, Any] | None) -> str:

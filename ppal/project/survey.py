@@ -1,7 +1,7 @@
 """Setting what the ledger knows beside the files as they are now. An image is wherever its content is."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -97,6 +97,15 @@ class Survey:
             )
         if disputed := self.images("disputed").names:
             progress.note(f"Left out until their annotators' answers are settled: {some(disputed, 3)}")
+
+    def keys_of(self, images: Sequence[str]) -> list[str]:
+        """Of images that are given by their names within the image folder, or by their paths."""
+        keys = dict(zip(self.found.paths, self.standings, strict=True))
+        keys |= zip(self.found.names, self.standings, strict=True)
+        found = {name: keys.get(name) or keys.get(str(Path(name).expanduser().resolve())) for name in images}
+        if others := [name for name, key in found.items() if key is None]:
+            raise PpalError(f"not among the images that were sent or labelled: {some(others)}")
+        return list(dict.fromkeys(filter(None, found.values())))
 
     def images(self, *states: str) -> Images:
         return self.found.take(np.flatnonzero([one.state in states for one in self.standings.values()]))

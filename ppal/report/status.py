@@ -11,10 +11,25 @@ from rich.text import Text
 from ppal.errors import some
 
 
-def status_tables(status: Mapping[str, Any]) -> Iterator[RenderableType]:
-    def counted(counts: Mapping[str, int]) -> str:
-        return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+def counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
 
+
+def label_lines(report: Mapping[str, Any], with_history: bool) -> Iterator[str]:
+    def told(answer: Mapping[str, Any]) -> str:
+        what = counted(answer["classes"]) or ("no object" if answer["state"] == "labelled" else answer["state"])
+        return f"{what} ({', '.join(filter(None, (answer['origin'], answer['by'], answer['time'])))})"
+
+    if not report:
+        yield "No image has an answer yet."
+    for name, image in report.items():
+        yield f"{name}: {told(image['label']) if image['label'] else image['state']}"
+        for step in image["history"] if with_history else ():
+            change = " ".join(filter(None, (step["time"], step["change"], "(undone)" if step["undone"] else "")))
+            yield f"  {change}: {'; '.join(map(told, step['answers'])) or 'no answer'}"
+
+
+def status_tables(status: Mapping[str, Any]) -> Iterator[RenderableType]:
     yield Text(f"Images: {counted(status['images'])}")
     yield Text(f"Labels: {status['held_out']:,} images held out, {status['untrained']:,} not yet trained on")
     yield Text(f"Classes: {', '.join(f'{name} {count:,}' for name, count in status['classes'].items())}")
