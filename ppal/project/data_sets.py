@@ -11,7 +11,7 @@ from zipfile import is_zipfile
 import numpy as np
 
 from ppal import datasets
-from ppal.datasets import Dataset, Images, Problem
+from ppal.datasets import Dataset, Problem
 from ppal.datasets.agreement import Labels
 from ppal.datasets.frames import Frame
 from ppal.datasets.records import Box
@@ -44,7 +44,6 @@ def read_data_set(
 ) -> tuple[Answers, list[Place]]:
     """The answers, and the project's folders of labelled data once they are taken. New images get keys in `ledger`."""
     survey = Survey.take(project, progress)
-    own = Images.concat([survey.scan.images, survey.found])
     folders = {batch.name: project.batch_folder(name) for name, batch in batches.items()}
 
     def sent_file(name: str) -> Path | None:
@@ -72,7 +71,7 @@ def read_data_set(
     rest = labels.take(np.flatnonzero([one is None for one in sent]))
     if foreign := [name for name in rest.images.names if is_sent_name(name)]:
         raise PpalError(f"{path}: {some(foreign, 3)} is from none of these batches; is it another project's?")
-    new = _new_images(rest, own, contents, project.root)
+    new = _new_images(rest, survey)
     if packed := [Path(file).name for file in new.images.paths if file.startswith(os.path.realpath(scratch))]:
         raise PpalError(f"{path}: {some(packed, 3)} are new to the project; unpack the archive where it can stay")
     rows, looks = decodable(new, progress)
@@ -119,9 +118,10 @@ def _load(path: Path, project: Project, reviewed: bool, progress: Progress) -> _
     return _Read(labels, notes, 1.51 if ".xml" in suffixes else 0.51)  # tools count VOC's pixels from 0 or from 1
 
 
-def _new_images(labels: Dataset, own: Images, contents: Mapping[int, str], root: Path) -> Dataset:
-    """Those that have no key, each named by its path from the image folder. The project's own file comes first."""
-    labels = labels.take(np.flatnonzero(~np.isin(labels.images.digests, list(contents))))
+def _new_images(labels: Dataset, survey: Survey) -> Dataset:
+    """Those that are not sent or labelled, named by their paths from the image folder. The pool's file comes first."""
+    labels = labels.take(np.flatnonzero(~np.isin(labels.images.digests, survey.found.digests)))
+    own, root = survey.scan.images, survey.project.root
     twins, names, paths = datasets.copies(labels.images, own), [], []
     for row, given in enumerate(map(Path, labels.images.paths)):
         file = own.paths[twins[row]] if row in twins else str(given.parent.resolve() / given.name)

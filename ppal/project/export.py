@@ -54,7 +54,7 @@ def export(project: Project, out: Path, progress: Progress | None = None, label_
                 for labels, file in zip(own.values(), files, strict=True):
                     _add_provenance(file, labels, survey)
             files += _write_model(project, finished, scratch, progress) if finished else []
-            if finished and label_format != "coco" and project.description.task == "detection":
+            if label_format != "coco" and project.description.task == "detection" and (scratch / "config.py").exists():
                 _point_at_copies(splits, writer, scratch)
         if finished and (waiting := unseen_changes(ledger.training(len(finished) - 1), survey.standings, survey.lost)):
             progress.note(f"The model has not seen the last {waiting:,} labels; see `ppal project train`.")

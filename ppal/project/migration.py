@@ -13,7 +13,8 @@ from typing import Any
 from ppal.labeling.batch import MANIFEST
 from ppal.loop.ledger import FORMAT_VERSION
 from ppal.project.fingerprints import label_print
-from ppal.project.ledger import PROJECT_TABLES, ProjectLedger
+from ppal.project.ledger import ProjectLedger
+from ppal.project.tables import PROJECT_TABLES
 from ppal.project.votes import Vote, looked_for
 
 

@@ -80,7 +80,7 @@ def test_an_import_that_fails_or_is_killed_changes_nothing(project, batch, scene
         (tmp_path / "bad.json").write_text(content)
         done = ppal_cli("project", "import", project, tmp_path / "bad.json")
         assert done.code == 1 and done.err.count("\n") == 1
-    last_step = "ppal.project.ledger", "_hold_out", 1, SIGKILL
+    last_step = "ppal.project.tables", "hold_out", 1, SIGKILL
     assert victim.finish(["project", "import", project, file], tmp_path / "log", last_step) == -SIGKILL
     assert dump(project) == before
     assert "10 labelled" in succeeds("project", "import", project, file)

@@ -162,6 +162,8 @@ def test_a_batch_comes_back_as_yolo_while_a_training_holds_the_project(work, pro
 def test_labels_come_with_no_batch_for_the_pool_and_for_images_elsewhere(work, project, tmp_path):
     assert project.import_answers(yolo_labels(tmp_path / "own", [tmp_path / "images/0.png"])).tally == dict(labelled=1)
     files = [save(picture(seed), tmp_path / f"old/x{seed}.png") for seed in (1, 8, 9)]
+    with pytest.raises(ppal.PpalError, match="nearly the class"):
+        project.import_answers(write_labelled(tmp_path / "old", files, ["Square"]))
     assert project.import_answers(write_labelled(tmp_path / "old", files)).tally == dict(labelled=3)
     assert (
         counts(work) == dict(labelled=4, pool=2)
@@ -188,3 +190,62 @@ def test_each_format_holds_the_same_boxes_and_a_config_that_finds_them(work, pro
         assert project.import_answers(out).tally == dict(unchanged=4)
     first = json.loads((tmp_path / "coco/annotations/instances_val.json").read_text())["images"][0]["labelled"]
     assert first == dict(by="Label Studio user 1", time="2027-01-01T10:00:00.000000Z", origin="drawn")
+
+
+def pre_annotated(project, form, folder):
+    """A review's boxes as a tool exports them untouched and with no images, but for the first image's new class."""
+    batch = project.review().batch
+    files = {}
+    for row, ((_, (x1, y1, x2, y2), _),) in enumerate(batch.suggested):
+        stem, label = batch.stem(row), int(row == 0)
+        line = f"{label} {(x1 + x2) / 256:.5f} {(y1 + y2) / 192:.5f} {(x2 - x1) / 128:.5f} {(y2 - y1) / 96:.5f}"
+        corners = f"<xmin>{x1}</xmin><ymin>{y1}</ymin><xmax>{x2}</xmax><ymax>{y2}</ymax>"
+        item = f"<object><name>{batch.classes[label]}</name><bndbox>{corners}</bndbox></object>"
+        files |= {
+            "voc": {f"Annotations/{stem}.xml": f"<annotation><filename>{stem}.png</filename>{item}</annotation>"},
+            "darknet": {f"obj_train_data/{stem}.txt": line, "obj.names": "square\nother\n"},
+            "ultralytics": {f"labels/train/{stem}.txt": line, "data.yaml": "names: [square, other]\ntrain: train.txt"},
+        }[form]
+    if form == "ultralytics":
+        files["train.txt"] = "".join(f"data/images/train/{batch.stem(row)}.png\n" for row in range(4))
+    if form == "voc":
+        files["ImageSets/Main/default.txt"] = "".join(f"{batch.stem(row)}\n" for row in range(4))
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return shutil.make_archive(folder, "zip", folder)
+
+
+@pytest.mark.parametrize("form", ["voc", "darknet", "ultralytics"])
+def test_a_formats_rounding_is_no_correction(work, project, form, tmp_path):
+    send(project, pick(work))
+    assert project.import_answers(pre_annotated(project, form, tmp_path / "back")).tally == dict(
+        corrected=1, unchanged=3
+    )
+
+
+def test_a_coco_file_that_lies_apart_from_the_pools_images_finds_them_by_name(work, project, tmp_path):
+    file = write_labelled(tmp_path / "images", [tmp_path / "images/2.png"])
+    (tmp_path / "far/away").mkdir(parents=True)
+    assert project.import_answers(file.rename(tmp_path / "far/away/labels.json")).tally == dict(labelled=1)
+    assert list(project.labels()) == ["2.png"] and on_their_squares(exported(work, tmp_path / "out")) == 1
+
+
+def test_another_projects_batch_is_refused_even_with_its_images(work, project, tmp_path):
+    file = save(picture(7), tmp_path / "back/batch-001-0123abcd-0001.png")
+    with pytest.raises(ppal.PpalError, match="another project"):
+        project.import_answers(yolo_labels(file.parent, [file]))
+
+
+def test_class_folders_are_imported_reviewed_and_dropped(tmp_path):
+    for seed in range(4):
+        save(picture(seed), tmp_path / f"sorted/{'ab'[seed % 2]}/{seed}.png")
+    save(picture(0), tmp_path / "images/0.png")
+    project = ppal.Project.create(
+        tmp_path / "work", tmp_path / "images", ["a", "b"], config="ppal::quick/demo-classifier.py"
+    )
+    assert project.import_answers(tmp_path / "sorted").tally == dict(labelled=4)
+    review = project.review(class_name="b")
+    assert project.classes(drop="b") == ["a"] and counts(project.folder) == dict(labelled=2, unknown=2)
+    project.import_answers(review.folder / "cvat-xml.zip", reviewed=True)
+    assert counts(project.folder) == dict(labelled=2, unknown=2)

@@ -15,7 +15,7 @@ from tests.project.scenes import annotation, counts, exported, pick, picture, sa
 
 KILLS = {
     "next": [("ppal.labeling.cvat", "write_archives"), ("ppal.project.ledger", "ProjectLedger.record_batch")],
-    "import": [("ppal.project.ledger", "_hold_out"), ("ppal.project.ledger", "_add_votes")],
+    "import": [("ppal.project.tables", "hold_out"), ("ppal.project.tables", "add_votes")],
     "export": [("ppal.project.export", "_add_provenance")],
 }
 
