@@ -3,9 +3,9 @@
 import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from ppal.datasets import Problem
 from ppal.datasets.agreement import same_labels, same_places
@@ -18,13 +18,10 @@ from ppal.datasets.label_studio import Task, frame_of, is_label_studio, tasks_of
 from ppal.datasets.records import Box
 from ppal.errors import PpalError, some
 from ppal.labeling.archives import documents
+from ppal.labeling.authors import Answer, Author, State, author_of, foremost
 from ppal.labeling.batch import MANIFEST, Batch
 from ppal.labeling.edits import renamed, wiped
 from ppal.labeling.shapes import Label, Shapes
-
-type State = Literal["labelled", "skipped", "pending", "unknown"]
-type Author = dict[str, list[str]]
-"""What an export tells of who answered, and where: `tool`, and perhaps `user`, `project`, `task` or `job`."""
 
 type Keys = Mapping[tuple[str, str], str]
 """What to call each image, by its batch's name and its own. One that is not listed has been replaced."""
@@ -37,32 +34,9 @@ class NoExportError(PpalError):
 
 
 @dataclass(frozen=True)
-class Answer:
-    """Confirmed empty is `labelled` with no boxes. A class label is one box that is the whole image."""
-
-    image: str
-    state: State
-    boxes: list[Label] = field(default_factory=list)
-    time: str | None = None  # of the last edit, in UTC, if the tool tells it
-    batch: str = ""
-    author: Author = field(default_factory=dict)
-    classes: tuple[str, ...] | None = None  # for boxes: those that the annotator could choose from
-    ground_truth: bool = False
-    as_sent: bool = False  # nothing shows that anyone looked at the image
-    accepted: bool = False  # the boxes are the pre-annotations
-    task_time: str | None = None  # of the last change to any of the task's annotations
-    others: tuple[Answer, ...] = ()  # other people's answers for the image
-
-
-@dataclass(frozen=True)
 class Answers:
     answers: list[Answer]  # one for each image of each batch that the export touches
     notes: list[Problem]
-
-
-def same_author(one: Author, other: Author) -> bool:
-    """Whether nothing that both tell sets them apart."""
-    return all(set(one[fact]) & set(other[fact]) for fact in one.keys() & other.keys())
 
 
 def is_sent_name(name: str) -> bool:
@@ -135,7 +109,7 @@ class Reader:
         self, sent: list[Frame], unsent: Mapping[str, list[Frame]], classes: Sequence[str], task: str, source: str
     ) -> None:
         """A labelled set's images: those of the batches under their sent names, and the others by their keys."""
-        author, listed = _author("labelled", {}), [self._shapes.spelled(name) for name in classes if name != UNKNOWN]
+        author, listed = author_of("labelled", {}), [self._shapes.spelled(name) for name in classes if name != UNKNOWN]
         # Many formats list only the classes that occur, so a list can tell of a rename only if it has a new name.
         has_new, lacks_old = {*listed} - {*self._names}, {*self._names.values()} - {None, *listed}
         declared = dict.fromkeys(listed, "") if has_new and lacks_old else {}
@@ -158,7 +132,7 @@ class Reader:
             if ids in self._keys
         }
         slots = sorted((unanswered | self._found).items(), key=lambda pair: pair[0][0])
-        return Answers([_foremost(found, source) for _, found in slots], self.notes)
+        return Answers([foremost(found, source) for _, found in slots], self.notes)
 
     def named(self, name: str) -> tuple[Batch, int] | None:
         """Label Studio puts eight digits before an upload's name, and CVAT puts _1 after one that clashes."""
@@ -184,7 +158,7 @@ class Reader:
     def _annotation(self, task: Task, batch: Batch, row: int, source: str) -> None:
         origin = task.origin
         told = {"user": task.annotator, "project": origin.get("project"), "task": origin.get("created_at")}
-        facts: dict[str, Any] = {"author": _author("Label Studio", told), "task_time": task.updated or None}
+        facts: dict[str, Any] = {"author": author_of("Label Studio", told), "task_time": task.updated or None}
         facts |= {"ground_truth": task.precedence[0], "time": task.precedence[1] or None}
         if task.state == "skipped":
             return self._keep(batch, row, "skipped", [], **facts)
@@ -210,7 +184,7 @@ class Reader:
         declared = {one.findtext("name", ""): one.findtext("color", "") for one in root.iterfind("meta/*/labels/label")}
         task, job = root.findtext("meta/task/id"), root.findtext("meta/job/id")
         authors = [
-            _author("CVAT", {"task": image.get("task_id") or task, "job": job}) for image in root.iterfind("image")
+            author_of("CVAT", {"task": image.get("task_id") or task, "job": job}) for image in root.iterfind("image")
         ]
         self._cvat(frames, authors, declared, source, time or None)
         return True
@@ -230,7 +204,7 @@ class Reader:
             raise PpalError(f"{source}: COCO has no place for the images' classes; export as CVAT for images 1.1")
         if UNKNOWN in classes:
             self._note(source, "", f"COCO has no place for {UNKNOWN} tags; if any were set, import CVAT's XML instead")
-        self._cvat(frames, [_author("CVAT", {})] * len(frames), dict.fromkeys(classes, ""), source, None)
+        self._cvat(frames, [author_of("CVAT", {})] * len(frames), dict.fromkeys(classes, ""), source, None)
 
     def _cvat(
         self, frames: list[Frame], authors: list[Author], declared: dict[str, str], source: str, time: str | None
@@ -313,37 +287,3 @@ class Reader:
 
     def _note(self, source: str, place: str, message: str) -> None:
         self.notes.append(Problem(source, place, message))
-
-
-def _author(tool: str, facts: Mapping[str, object]) -> Author:
-    return {"tool": [tool]} | {name: [str(value).strip()] for name, value in facts.items() if value not in (None, "")}
-
-
-def _foremost(found: list[Answer], source: str) -> Answer:
-    """One image's answers in one export: each person's newest, of which the first carries the others.
-
-    What somebody drew outranks what came back as it was sent, and that outranks a skip.
-    """
-
-    def standing(answer: Answer) -> tuple[bool, bool]:
-        return answer.state in ("labelled", "unknown"), not answer.as_sent
-
-    def rank(answer: Answer) -> tuple[bool, str]:
-        return answer.ground_truth, answer.time or ""
-
-    best = max(map(standing, found))
-    people: dict[str, Answer] = {}
-    for answer in sorted((one for one in found if standing(one) == best), key=rank, reverse=True):
-        # A user of Label Studio is one person in all of a project's tasks, even if an image was imported twice.
-        by_user = answer.author.get("tool") == ["Label Studio"]
-        person = repr({fact: told for fact, told in answer.author.items() if fact != "task" or not by_user})
-        first = people.setdefault(person, answer)
-        differ = first.state != answer.state or not same_labels(first.boxes, answer.boxes)
-        if differ and rank(first) == rank(answer) and not answer.as_sent:
-            raise PpalError(
-                f"{source}: {answer.image} is there twice, with different labels; export one task at a time"
-            )
-        if tasks := sorted({*first.author.get("task", ()), *answer.author.get("task", ())}):
-            people[person] = replace(first, author=first.author | {"task": tasks})
-    first, *others = people.values()
-    return replace(first, others=tuple(others))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ppal.errors import PpalError, some
-from ppal.labeling.answers import Answer
+from ppal.labeling.authors import Answer
 from ppal.project.ledger import Standing
 from ppal.project.votes import Vote, merged, verdict, with_crowds_of, with_unasked, without_withdrawn
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ppal.datasets.agreement import agree, same_labels, same_objects, same_places
-from ppal.labeling.answers import Answer, Author, same_author
+from ppal.labeling.authors import Answer, Author, same_author
 from ppal.project.renames import Renames, current
 
 type Entry = list[list[Any]]

@@ -3,14 +3,17 @@
 import json
 import random
 import shutil
+from dataclasses import replace
 
 import pytest
 from mmengine.config import Config
 
 import ppal
 from ppal import datasets
+from ppal.progress import Progress
 from ppal.project import Project
 from ppal.project.fingerprints import label_prints
+from ppal.project.labelled import add_labelled
 from ppal.project.renames import ClassNames
 from tests.project.annotator import dump, picks_of, succeeds
 from tests.project.scenes import (
@@ -19,6 +22,7 @@ from tests.project.scenes import (
     counts,
     cvat_export,
     exported,
+    frames_of,
     on_their_squares,
     pick,
     picture,
@@ -249,3 +253,24 @@ def test_class_folders_are_imported_reviewed_and_dropped(tmp_path):
     assert project.classes(drop="b") == ["a"] and counts(project.folder) == dict(labelled=2, unknown=2)
     project.import_answers(review.folder / "cvat-xml.zip", reviewed=True)
     assert counts(project.folder) == dict(labelled=2, unknown=2)
+
+
+def test_push_sends_a_review_until_it_is_answered(work, project, monkeypatch):
+    monkeypatch.setattr("ppal.labeling.server.push", lambda *_: 1)
+    send(project, pick(work))
+    review = project.review()
+    assert project.push("http://localhost:8080", token="t")[1] == ["batch-002"]
+    send(project, review.folder)
+    with pytest.raises(ppal.PpalError, match="no batch is waiting"):
+        project.push(token="t")
+
+
+def test_status_counts_the_validation_images_that_training_has_near_copies_of(work, project, tmp_path):
+    files = [save(frames_of(seed)[1], tmp_path / f"val/{seed}.png") for seed in (0, 8, 9)]
+    labels, _ = datasets.load_all(write_labelled(tmp_path / "val", files))
+    labels = replace(labels, images=replace(labels.images, names=[f"../val/{file.name}" for file in files]))
+    add_labelled(inner := Project.open(work), labels, tmp_path / "val", 0, [True] * 3, Progress())
+    inner.update(labelled=inner.description.labelled, holdout=0)
+    assert project.status()["notes"] == []
+    send(project, pick(work))
+    assert "1 of the 3 validation images" in project.status()["notes"][0]
