@@ -12,7 +12,7 @@ from scipy.stats import spearmanr
 
 from ppal import datasets, strategies
 from ppal.cli.console import Bars
-from ppal.learners import TASK_COLUMNS, Request, tasks
+from ppal.learners import TASK_COLUMNS, Request, registry
 from ppal.learners.addons import OPEN_SET
 from ppal.learners.ranks import Ranks
 from ppal.loop.comparison import Comparison, compare
@@ -58,7 +58,7 @@ def correlation(args: argparse.Namespace, name: str, seed: int, val: datasets.Da
     folder = run_folder(args.out, name, seed)
     config = Config.fromfile(folder / "config.py")
     settings = Settings.parse("al", config.al | {"addons": {name: {}} if name == "learning-loss" else {}})
-    learner = tasks.create_learner(config, {}, settings, val.take(np.arange(8)), Ranks(), Progress())
+    learner = registry.create_trainer(config, settings, val.take(np.arange(8)), Ranks(), Progress())
     learner.prepare([val.images], folder)
     seen = []
     for number in (args.rounds, args.rounds - 1):

@@ -22,7 +22,7 @@ import ppal
 from ppal import datasets
 from ppal.arrays import in_groups
 from ppal.datasets import Dataset, Images
-from ppal.learners import tasks
+from ppal.learners import registry
 from ppal.learners.detection import DetectionLearner
 from ppal.learners.detection.data import UnlabelledImages
 from ppal.learners.engine.configs import parse_options
@@ -86,13 +86,13 @@ def photos(folder: Path, count: int, seed: int, sizes: tuple = COCO_SIZES, class
 def config_for(name: str, args: argparse.Namespace) -> Config:
     """A stock detector by its name, or any config's file."""
     file = f"mmdet::{STOCK[name]}" if name in STOCK else name
-    return tasks.compose("detection", Config(), file, parse_options(args.cfg_options))
+    return registry.compose("detection", Config(), file, parse_options(args.cfg_options))
 
 
 def learner_for(config: Config, data: Dataset, device: str, **settings: Any) -> DetectionLearner:
     """This also sizes `config` for the data's classes."""
     sample = data.take(np.arange(1))
-    return tasks.create_learner(config, {}, LearnerSettings(**settings), sample, Ranks(device=device), Progress())
+    return registry.create_trainer(config, LearnerSettings(**settings), sample, Ranks(device=device), Progress())
 
 
 def stock_batches(config: Config, images: Images, size: int = 1, workers: int = 0) -> Iterator[Any]:

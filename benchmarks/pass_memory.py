@@ -12,7 +12,7 @@ from measuring import header, row
 
 from ppal.learners import Request
 from ppal.learners.ranks import Ranks
-from ppal.loop.passes import predict_to_shards
+from ppal.loop.store import Store
 from ppal.predictions import Shards
 from ppal.progress import Progress
 
@@ -52,7 +52,9 @@ def main() -> None:
         load(learner, made_up_detector(config, data.images, args.seed), folder)
         header("images", "time", "resident", "reserved on the GPU")
         requests = {"all": Request(learner.columns - {"pretrained"})}
-        paths = predict_to_shards(learner, data.images, requests, folder, Ranks(device=args.device), watch)["all"]
+        store = Store(folder, "model", requests, Ranks(device=args.device), watch)
+        store.fill(learner.load(folder / "weights.pth"), data.images)
+        paths = sorted((folder / "all").iterdir())
         boxes, written = sum(len(shard.labels) for shard in Shards(paths).shards()), sum(map(os.path.getsize, paths))
     print(f"\n{boxes:,} boxes in {written / 1e6:,.0f} MB of shards.")
     change = watch.megabytes[-1] - watch.megabytes[0]

@@ -100,7 +100,7 @@ def trained(folder: Path, args: argparse.Namespace) -> None:
     config = config_for(str(args.run / "config.py"), args)
     data = datasets.load(args.data or Path(config.al.data))
     learner, weights = learner_for(config, data.train, args.device), args.run / "round-0/model.pth"
-    difficulty, stock = learner.load(weights), MODELS.build(config.model).eval()
+    difficulty, stock = learner.load(weights).difficulty, MODELS.build(config.model).eval()
     stock.load_state_dict(read_checkpoint(weights)["state_dict"])
     pool = data.train.images.take(np.arange(min(args.pool, len(data.train))))
     passes = {

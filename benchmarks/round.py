@@ -35,8 +35,7 @@ from ppal.datasets import Dataset, Images
 from ppal.learners import Request, Training
 from ppal.learners.detection.taps import choose_box_tap
 from ppal.learners.ranks import Ranks
-from ppal.loop.passes import predict_to_shards
-from ppal.predictions import Shards
+from ppal.loop.store import Store
 from ppal.progress import Progress
 
 EXPANSION = 4
@@ -89,14 +88,15 @@ def our_round(
     config: Config, labelled: Dataset, val: Dataset, pool: Images, folder: Path, seed: int, args: argparse.Namespace
 ) -> tuple[list[float], float]:
     def predict(images: Images, columns: set[str], name: str) -> ppal.Predictions:
-        place = folder / name, Ranks(device=args.device), Progress()
-        return Shards(predict_to_shards(learner, images, {"all": Request(columns)}, *place)["all"]).whole()
+        store = Store(folder / name, "model", {"all": Request(columns)}, Ranks(device=args.device), Progress())
+        store.fill(learner.load(folder / "model.pth"), images)
+        return store.open("all", images).whole()
 
     clock = [now()]
     learner = learner_for(config, labelled, args.device, min_epoch_steps=config.al.min_epoch_steps)
     learner.fit(Training(labelled, pool, folder, seed))
     clock.append(now())
-    difficulty = learner.load(folder / "model.pth")
+    difficulty = learner.load(folder / "model.pth").difficulty
     evaluation = learner.evaluate(predict(val.images, {"boxes"}, "evaluation"), val)
     clock.append(now())
     table = predict(pool, {"features"}, "pool")

@@ -4,7 +4,11 @@ The public names load on first use, so that `import ppal` stays instant.
 """
 
 from ppal.errors import PpalError
+lazy from ppal.api.experiment import Experiment
 lazy from ppal.api.project import Project
+lazy from ppal.api.selection import select
+lazy from ppal.learners import Predictor, Trainer
+lazy from ppal.learners.registry import register_model
 lazy from ppal.predictions import Predictions
 lazy from ppal.strategies import (
     Context,
@@ -17,22 +21,25 @@ lazy from ppal.strategies import (
     Strategy,
     ccms_similarity,
     register,
-    select,
 )
 
 __all__ = [
     "Context",
+    "Experiment",
     "InstanceScorer",
     "Needs",
     "Picks",
     "PpalError",
     "Predictions",
+    "Predictor",
     "Project",
     "Scorer",
     "Selection",
     "Selector",
     "Strategy",
+    "Trainer",
     "ccms_similarity",
     "register",
+    "register_model",
     "select",
 ]

@@ -17,7 +17,7 @@ from mmdet.utils import register_all_modules
 
 from ppal import Predictions
 from ppal.datasets import Dataset, Images
-from ppal.learners import LearnerSettings, Request, Training, tasks
+from ppal.learners import LearnerSettings, Request, Training, registry
 from ppal.learners.detection import recipes
 from ppal.learners.detection.class_rows import class_rows
 from ppal.learners.engine import replay
@@ -55,10 +55,10 @@ def squares(folder, task, classes, colours, each, seed):
 
 def learner_for(data, steps=None, progress=None):
     file, options, enough = RECIPES[data.task]
-    config = tasks.compose(data.task, read_config(str(file)), None, options)
-    tasks.set_classes(data.task, config, data.classes)
+    config = registry.compose(data.task, read_config(str(file)), None, options)
+    registry.set_classes(data.task, config, data.classes)
     settings = LearnerSettings(min_epoch_steps=steps or enough, checkpoint_seconds=0, precision="float32", flip=False)
-    return tasks.create_learner(config, {}, settings, data, Ranks(), progress or Progress())
+    return registry.create_trainer(config, settings, data, Ranks(), progress or Progress())
 
 
 def nothing(data):

@@ -12,12 +12,12 @@ from PIL import Image
 from ppal import Predictions, datasets
 from ppal.datasets import Dataset
 from ppal.labeling import Batch, write_batch
-from ppal.learners import LearnerSettings, tasks
+from ppal.learners import LearnerSettings, registry
 from ppal.learners.detection.data import LabelledImages, UnlabelledImages
 from ppal.learners.detection.recipes import DETECTORS
 from ppal.learners.engine.configs import read_config
 from ppal.learners.pretrained import Embedder
-from ppal.learners.protocol import MODEL_FILE, Request, Training
+from ppal.learners.protocol import MODEL_FILE, Request, Scoring, Training
 from ppal.learners.ranks import Ranks
 from ppal.progress import Progress
 from ppal.report import thumbnails
@@ -47,16 +47,16 @@ def train_and_predict(config, data, folder, batch_size):
     """In a batch of one, no other image pads a thin one."""
     options = {"train_dataloader.batch_size": batch_size, "val_dataloader.batch_size": 1}
     options |= {"train_cfg.max_epochs": 1, "train_dataloader.num_workers": 0, "val_dataloader.num_workers": 0}
-    config = tasks.compose(data.task, read_config(config), None, options)
+    config = registry.compose(data.task, read_config(config), None, options)
     if data.task == "detection":
         backbone = config.model.backbone
         backbone.update({"pretrained": False} if backbone.type == "TimmBackbone" else {"init_cfg": None})
         config.optim_wrapper.optimizer.lr = 1e-9
-    learner = tasks.create_learner(config, {}, LearnerSettings(), data, Ranks(), Progress())
+    learner = registry.create_trainer(config, LearnerSettings(), data, Ranks(), Progress())
     learner.fit(Training(data, data.images, folder, seed=0))
     learner.load(folder / MODEL_FILE)
     requests = {
-        "all": Request(learner.columns - {"pretrained"}, for_scorer=True),
+        "all": Request(learner.columns - {"pretrained"}, Scoring()),
         "plain": Request(learner.truth_columns),
     }
     (tables,) = learner.predict([data.images], requests)

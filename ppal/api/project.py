@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +10,7 @@ from pydantic import Field
 
 from ppal import project as core
 from ppal.api.arguments import checked
-from ppal.defaults import HOLDOUT, MIN_SCORE
+from ppal.defaults import MIN_SCORE
 from ppal.errors import PpalError
 from ppal.labeling import Batch
 from ppal.progress import Progress
@@ -19,7 +18,6 @@ from ppal.project.answers import Intake
 from ppal.project.classes import change_classes
 from ppal.project.history import label_history
 from ppal.project.review import review
-lazy from ppal.learners.ranks import launch
 lazy from ppal.project import batches, creation
 lazy from ppal.project.export import export
 
@@ -146,7 +144,7 @@ class Project:
             detector=_text(detector),
             checkpoint=_path(checkpoint),
             labelled=_path(labelled),
-            holdout=HOLDOUT if holdout is None else holdout,
+            holdout=holdout,
             options=options,
             progress=progress,
         )
@@ -356,9 +354,7 @@ class Project:
         self._core.relink(_path(images), _path(labelled), self._progress)
 
     def _advance(self, processes: int | None, **arguments: Any) -> tuple[Path, Batch] | None:
-        batch_size = batches.read_recipe(self._core, {}).train_dataloader.batch_size
-        job = partial(batches.next_batch, self.folder, **arguments)
-        return launch(job, processes, self._progress, sharing=batch_size)
+        return batches.launch_next(self.folder, processes, self._progress, **arguments)
 
 
 def _settings(**values: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
-from ppal.cli import compare, data, demo, doctor, project, report, run, select, strategies
+from ppal.cli import compare, data, demo, doctor, options, project, report, run, select, strategies
 from ppal.errors import PpalError
 
 app = typer.Typer(
@@ -43,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             warnings.filterwarnings("ignore", module=libraries)
         logging.raiseExceptions = False  # on a full disk, each log line would print a traceback
     try:
-        app(run.spread_options(sys.argv[1:] if arguments is None else arguments), prog_name="ppal")
+        app(options.spread_options(sys.argv[1:] if arguments is None else arguments), prog_name="ppal")
     except (PpalError, OSError) as error:
         if debug:
             raise

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
+lazy from ppal.api.experiment import Experiment
 lazy from ppal.cli.console import Bars, console
 lazy from ppal.datasets.digits import write_digit_folders, write_digit_scenes
-lazy from ppal.loop import experiment
 lazy from ppal.report import figures, pictures, tables
 
 
@@ -26,8 +26,9 @@ def demo(
     work_dir = work_dir or Path("work_dirs", name)
     console.print("Drawing handwritten digits, of which 6 to 9 are rare.")
     write(work_dir / "images")
-    options = {"al.data": str(work_dir / "images"), "al.strategy": "ppal"}
-    outcome = experiment.run(f"ppal::quick/{name}.py", None, options, work_dir, Bars())
+    experiment = Experiment(work_dir / "images", strategy="ppal", work_dir=work_dir, config=f"ppal::quick/{name}.py")
+    experiment.run(progress=Bars())
+    outcome = experiment.outcome
     curve, picks = work_dir / "learning-curve.png", work_dir / "picks.png"
     figures.save(figures.run_curves(outcome.results["rounds"]), curve)
     assert outcome.labelled is not None  # a run that has just ended has its images

@@ -1,18 +1,16 @@
 """`ppal select`, and the options that `ppal project` shares with it."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from ppal.cli.run import al_options
+from ppal.api.options import as_options
 from ppal.defaults import MIN_SCORE
+lazy from ppal.api import selection
 lazy from ppal.cli.console import Bars, console
-lazy from ppal.labeling import Batch
+lazy from ppal.labeling import Batch, read_manifest
 lazy from ppal.learners.engine.configs import parse_options
-lazy from ppal.learners.ranks import launch
-lazy from ppal.project.selection import Order, select_batch
 
 Images = Annotated[Path, Option(metavar="DIR", help="The raw images, at any depth.")]
 Budget = Annotated[str, Option(help="The size of the batch: 100, 2% or 500boxes.")]
@@ -27,7 +25,7 @@ CfgOptions = Annotated[list[str] | None, Option(metavar="KEY=VALUE ...", help="O
 
 
 def options_from(cfg_options: list[str] | None, **settings: Any) -> dict[str, Any]:
-    return parse_options(cfg_options or []) | al_options(**settings)
+    return as_options(parse_options(cfg_options or []), **settings)
 
 
 def select(
@@ -37,7 +35,7 @@ def select(
     detector: Detector = None,
     checkpoint: Checkpoint = None,
     predictions: Annotated[
-        Path | None, Option(metavar="FILE|DIR", help="In place of a detector: COCO results JSON, or ppal's shards.")
+        Path | None, Option(metavar="FILE|DIR", help="In place of a detector: COCO results, YOLO files or shards.")
     ] = None,
     index: Annotated[Path | None, Option(metavar="FILE", help="A COCO file that explains the results' ids.")] = None,
     labelled: Labelled = None,
@@ -49,9 +47,11 @@ def select(
     cfg_options: CfgOptions = None,
 ) -> None:
     """Pick a batch from raw images, with a trained detector or its saved predictions."""
-    options = options_from(cfg_options, strategy=strategy, seed=seed)
-    order = Order(images, budget, out, detector, checkpoint, predictions, index, labelled, classes, min_score, options)
-    show_batch(launch(partial(select_batch, order), 1 if predictions else processes, Bars()), out)
+    model: dict[str, Any] = {"detector": detector, "checkpoint": checkpoint, "predictions": predictions, "index": index}
+    more: dict[str, Any] = {"labelled": labelled, "classes": classes, "min_score": min_score, "processes": processes}
+    options = options_from(cfg_options)
+    selection.select(images, budget, strategy, seed, out=out, options=options, progress=Bars(), **model, **more)
+    show_batch(read_manifest(out.expanduser(), images), out)
 
 
 def show_batch(batch: Batch, folder: Path) -> None:

@@ -7,7 +7,7 @@ from ppal.datasets.folders import IGNORE_MARK
 from ppal.datasets.layouts import read
 from ppal.datasets.records import Problem
 from ppal.datasets.scanning import Scan, scan
-from ppal.datasets.splits import Data, load, load_all, summarise
+from ppal.datasets.splits import Data, load, load_all, load_with_splits, summarise
 
 __all__ = [
     "IGNORED",
@@ -20,6 +20,7 @@ __all__ = [
     "copies",
     "load",
     "load_all",
+    "load_with_splits",
     "read",
     "scan",
     "summarise",

@@ -1,5 +1,6 @@
-"""How ledgers 1 and 2 knew an image. Their migrations match files by these checksums, and then store digests."""
+"""How ledgers 1 and 2, and cache 1, knew an image. Their migrations match files by these checksums."""
 
+import hashlib
 import os
 import zlib
 from contextlib import suppress
@@ -8,8 +9,9 @@ from pathlib import Path
 import numpy as np
 lazy import cv2
 
-from ppal.datasets.dataset import Dataset
-from ppal.datasets.images import BadImage, inspect
+from ppal.arrays import Ints
+from ppal.datasets.dataset import Dataset, Images
+from ppal.datasets.images import BadImage, inspect, is_plain
 
 _TAIL = 4096
 
@@ -39,3 +41,17 @@ def fingerprints(dataset: Dataset) -> dict[str, int]:
         seeds = [zlib.crc32(pixels) for pixels in images.pixels]
     rows = zip(images.names, dataset.label_bytes(), seeds, strict=True)
     return {name: zlib.crc32(labels, seed) for name, labels, seed in rows}
+
+
+def vector_keys(images: Images) -> Ints:
+    """What version 1 of the cache of vectors knew images by; 0 where that cannot vouch for the pixels as they are seen.
+
+    The tail of a JPEG or a PNG hangs on all its pixels, and that of a BMP or a TIFF does not.
+    """
+    keys = np.zeros(len(images), np.int64)
+    for row, (name, path, size) in enumerate(zip(images.names, images.paths, images.sizes.tolist(), strict=True)):
+        if images.pixels is not None or (path.lower().endswith((".jpg", ".jpeg", ".png")) and is_plain(path)):
+            checksum = tail_checksum(path) if images.pixels is None else zlib.crc32(images.pixels[row])
+            digest = hashlib.blake2b(ascii((name, size, checksum)).encode(), digest_size=8).digest()
+            keys[row] = int.from_bytes(digest, "little", signed=True)
+    return keys

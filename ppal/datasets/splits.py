@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ppal.arrays import Bools
 from ppal.datasets.dataset import Dataset, base_name, copies
 from ppal.datasets.groups import ALL_ALIKE, draw_groups, find_groups, has_near_copy, signatures
 from ppal.datasets.masks import value_counts
@@ -101,6 +102,13 @@ class Summary:
 
 def load_all(path: Path, ignore: int | None = None, progress: Progress | None = None) -> tuple[Dataset, list[Problem]]:
     """All splits as one set, with the problems that `load` would find. The caller must heed the fatal ones."""
+    return load_with_splits(path, ignore, progress)[:2]
+
+
+def load_with_splits(
+    path: Path, ignore: int | None = None, progress: Progress | None = None
+) -> tuple[Dataset, list[Problem], Bools]:
+    """`load_all`, and which images are only in the data's own evaluation splits."""
     problems: list[Problem] = []
     progress = progress or Progress()
     sides = [side for side in read_sides(path, problems, ignore, progress) if side]
@@ -110,7 +118,8 @@ def load_all(path: Path, ignore: int | None = None, progress: Progress | None = 
     joined = [_join(side, classes, problems) for side in sides]
     if len(joined) == 2:
         _without(joined[0], joined[1], problems, progress)
-    return _join(joined, classes, []), problems
+    whole = _join(joined, classes, [])
+    return whole, problems, np.arange(len(whole)) >= len(joined[0])
 
 
 def summarise(path: Path, ignore: int | None = None, progress: Progress | None = None) -> Summary:

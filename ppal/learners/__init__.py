@@ -1,5 +1,6 @@
-"""Learners train a model and turn images into `Predictions`. Importing this package imports no model code."""
+"""Models as plugs: each family trains on labels, and turns images into `Predictions`. This imports no model code."""
 
-from ppal.learners.protocol import TASK_COLUMNS, Evaluation, Learner, LearnerSettings, Request, Training
+from ppal.learners.plugs import Predictor, Trainer
+from ppal.learners.protocol import TASK_COLUMNS, Evaluation, LearnerSettings, Request, Training
 
-__all__ = ["TASK_COLUMNS", "Evaluation", "Learner", "LearnerSettings", "Request", "Training"]
+__all__ = ["TASK_COLUMNS", "Evaluation", "LearnerSettings", "Predictor", "Request", "Trainer", "Training"]

@@ -1,14 +1,17 @@
-"""What the loop asks of a learner, whatever the task."""
+"""What passes between the round and a model, whatever the task."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from ppal.arrays import Floats
+from ppal.arrays import owners, starts
 from ppal.datasets import Dataset, Images
+from ppal.datasets.identity import file_digest
+from ppal.files import write_bytes
 from ppal.predictions import Predictions
 from ppal.sections import Section
 
@@ -67,11 +70,37 @@ class LearnerSettings(Section):
 
 @dataclass(frozen=True)
 class Request:
-    """One table wanted from a pass over images: its columns, and whether a scorer is to read it."""
+    """One table wanted from a pass over images."""
 
     columns: Set[str]
-    for_scorer: bool = False
-    versus: Path | None = None  # a model to compare with, for a learner that `compares_in_one_pass`
+    scoring: Scoring | None = None  # for a table that a scorer is to read
+    versus: Path | None = None  # a model to compare with, for a predictor that `compares_in_one_pass`
+
+    def fingerprint(self) -> list[Any]:
+        return [
+            sorted(self.columns),
+            self.scoring and self.scoring.model_dump(),
+            self.versus and file_digest(self.versus),
+        ]
+
+    def cut(self, table: Predictions) -> Predictions:
+        """What is wanted of a table. The column `softmax` is `probs`, if those are one."""
+        probs = {"probs"} if "softmax" in self.columns and table.probs_kind != "sigmoid" else set()
+        return self.narrow(table).only({*self.columns, *probs})
+
+    def narrow(self, table: Predictions) -> Predictions:
+        """The instances that `scoring` keeps."""
+        scoring = self.scoring or Scoring()
+        if scoring.max_per_img and table.counts.max(initial=0) > scoring.max_per_img:
+            images, kept = owners(table.counts), np.zeros(len(table.labels), bool)
+            places = np.arange(len(images)) - starts(table.counts)[images]
+            kept[np.lexsort((-table.scores, images))[places < scoring.max_per_img]] = True
+            table = table.where(kept)
+        if "boxes" in table and (scoring.min_size is not None or scoring.max_aspect):
+            short, long = np.sort(table["boxes"][:, 2:] - table["boxes"][:, :2]).T
+            large = short * long > (scoring.min_size or 0) ** 2
+            table = table.where(large & (long < scoring.max_aspect * short) if scoring.max_aspect else large)
+        return table
 
 
 @dataclass(frozen=True)
@@ -94,6 +123,10 @@ class Training:
     snapshot: bool = False  # also write SNAPSHOT_FILE, late in the training
     keeps: Checkpoint | None = None  # what this knew must not be forgotten; without `start`, training starts from it
 
+    def save(self, content: bytes) -> None:
+        """Write the model's file, whole or not at all."""
+        write_bytes(self.folder / MODEL_FILE, content)
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -101,53 +134,3 @@ class Evaluation:
 
     metrics: dict[str, float]
     per_class: dict[str, float]
-
-
-class Learner(Protocol):
-    """All ranks call `prepare`, `fit`, `load` and `predict`. One rank calls the others."""
-
-    columns: Set[str]
-    """The columns that `predict` can supply."""
-
-    truth_columns: Set[str]
-    """The columns that `evaluate` and `measure_difficulty` read."""
-
-    compares_in_one_pass: bool
-    """Its outputs are too large to store, so it is handed the model to compare with in the `Request`."""
-
-    metric_names: Sequence[str]
-    batch_size: int
-    """Images that `predict` takes at once."""
-
-    def describe(self) -> str:
-        """The model and how it runs, in one line."""
-
-    def check_training(self, sample: Dataset) -> None:
-        """Raise now what `fit` would raise at its start. This also fetches the pretrained weights."""
-
-    def prepare(self, images: Sequence[Images], folder: Path) -> None:
-        """Do, once, any work on all of a run's images that no round changes."""
-
-    def fit(self, training: Training) -> None:
-        """Train a model. Its file appears when it is done.
-
-        Work that the folder holds from an interrupted call is taken up, and gives the same model.
-        """
-
-    def load(self, model: Path) -> Floats | None:
-        """Use this model from now on. Returns its class difficulty, if training recorded that."""
-
-    def predict(self, chunks: Sequence[Images], requests: Mapping[str, Request]) -> Iterator[dict[str, Predictions]]:
-        """For each chunk, a table for each request, from one forward pass. No batch crosses chunks.
-
-        An image that cannot be decoded is left out of the tables.
-        """
-
-    def evaluate(self, predictions: Predictions, truth: Dataset) -> Evaluation:
-        """Score predictions of the images of `truth`."""
-
-    def log(self, metrics: Mapping[str, float], images: int, folder: Path) -> None:
-        """Send a round's metrics to the config's logging back ends, as a point of the learning curve."""
-
-    def measure_difficulty(self, predictions: Predictions, truth: Dataset) -> Floats:
-        """Class difficulty from predictions of labelled images, for a model that recorded none."""

@@ -1,25 +1,20 @@
-"""The strategy and the learners of a config, checked against each other before anything is trained."""
+"""Checks of the strategy, the amounts and the model against each other, before anything is trained."""
 
-from collections.abc import Mapping, Set
-from copy import deepcopy
-from dataclasses import replace
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
-from mmengine.config import Config
 
 from ppal import strategies
 from ppal.datasets import Dataset
 from ppal.errors import PpalError, some
-from ppal.learners import Learner, addons, tasks
+from ppal.learners import Trainer
 from ppal.learners.pretrained import check_embedder
 from ppal.learners.protocol import COLUMN_SOURCES, TASK_COLUMNS
-from ppal.learners.ranks import Ranks
 from ppal.loop.budget import Budget
 from ppal.loop.settings import Settings
-from ppal.loop.state import UNKNOWN_CLASS
-from ppal.progress import Progress
 from ppal.strategies import Strategy
+lazy from ppal.learners.engine.learner import EngineLearner
 
 
 def choose_strategy(settings: Settings, task: str) -> tuple[Settings, Strategy]:
@@ -37,8 +32,11 @@ def choose_strategy(settings: Settings, task: str) -> tuple[Settings, Strategy]:
 
 
 def require_columns(strategy: Strategy, columns: Set[str], supplier: str) -> None:
+    supplied = {*columns, "labels", "scores", "pretrained"}
+    supplied |= set() if "pixel_entropy" in columns else {"softmax"}
+    supplied |= {"features", "embedding"} if supplied & {"features", "boxes"} else set()
     for stage in strategy.stages.values():
-        if lacking := sorted(set(stage.needs.columns) - {*columns, "pretrained"}):
+        if lacking := sorted(stage.needs.columns - supplied):
             needed = some(COLUMN_SOURCES.get(column, f"the column {column!r}") for column in lacking)
             raise PpalError(f"{stage.name} needs {needed}, which {supplier} cannot supply")
 
@@ -53,26 +51,9 @@ def check_amounts(settings: Settings, strategy: Strategy, budget: Budget, unlabe
         raise PpalError(f"al.subset={settings.subset} is smaller than the budget of {budget.amount} images")
 
 
-def create_learners(
-    config: Config,
-    options: Mapping[str, Any],
-    settings: Settings,
-    strategy: Strategy,
-    sample: Dataset,
-    ranks: Ranks,
-    progress: Progress,
-) -> tuple[Learner, Learner | None]:
-    """The learner that is evaluated, and for an open-set add-on another, with one more class, for the queries."""
-    plain = {name: arguments for name, arguments in settings.addons.items() if name not in addons.OPEN_SET}
-    own = settings.model_copy(update={"addons": plain})
-    learner, querier = tasks.create_learner(config, options, own, sample, ranks, progress), None
-    if plain != settings.addons:
-        open_config = deepcopy(config)
-        wider = replace(sample, classes=(*sample.classes, UNKNOWN_CLASS))
-        tasks.set_classes(sample.task, open_config, wider.classes)
-        querier = tasks.create_learner(open_config, options, settings, wider, ranks, progress)
-    require_columns(strategy, (querier or learner).columns, "this model")
-    return learner, querier
+def check_scoring(settings: Settings, trainer: Trainer) -> None:
+    if (settings.scoring.nms_pre or settings.scoring.nms_iou) and not isinstance(trainer, EngineLearner):
+        raise PpalError("al.scoring.nms_pre and nms_iou need an MMDetection detector, whose NMS can be run again")
 
 
 def trial_sample(labels: Dataset) -> Dataset:

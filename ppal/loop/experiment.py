@@ -6,39 +6,35 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
 from ppal import datasets
+from ppal.datasets import Images
 from ppal.errors import PpalError, unknown
 from ppal.files import write_bytes
-from ppal.learners import ranks, tasks
+from ppal.learners import ranks, registry
 from ppal.learners.engine.checkpoints import checksum
-from ppal.learners.engine.configs import config_text, flatten, read_config, with_options
+from ppal.learners.engine.configs import config_text, flatten, read_config, users_modules, with_options
+from ppal.learners.saved import SavedPredictions
 from ppal.loop.budget import Budget
-from ppal.loop.checks import check_amounts, choose_strategy, create_learners, trial_sample
+from ppal.loop.checks import check_amounts, choose_strategy, trial_sample
 from ppal.loop.folder import CONFIG_FILE, claim, locked
 from ppal.loop.initial import chosen_set, drawn_set, restrict
 from ppal.loop.ledger import FORMAT_VERSION, Ledger
 from ppal.loop.open_set import known_classes, only_classes
 from ppal.loop.oracle import HeldOutOracle
 from ppal.loop.outcome import Outcome
-from ppal.loop.rounds import run_rounds
-from ppal.loop.run import Run
-from ppal.loop.settings import Settings
+from ppal.loop.round import Round
+from ppal.loop.session import Session
+from ppal.loop.settings import FREE_KEYS, Settings
 from ppal.loop.state import State
 from ppal.loop.upgrade import kept_split, upgrade, with_split
 from ppal.progress import Progress
 from ppal.strategies import Selection, Strategy
-
-# What may change between the sittings of one run. Files are compared by their content, so they may move.
-FREE_KEYS = re.compile(
-    r"al\.(data|val_data|unlabelled|rounds|target|target_metric|checkpoint_seconds|keep_predictions|embedding_cache)$"
-    r"|(work_dir|visualizer|vis_backends|log_level|log_processor|default_hooks\.logger|env_cfg)\b"
-    r"|\w+_dataloader\.(num_workers|persistent_workers)$"
-)
 
 
 @dataclass(frozen=True)
@@ -52,6 +48,7 @@ class Plan:
     metric_names: Sequence[str]
 
 
+@users_modules()
 def run(
     config: str | None = None,
     detector: str | None = None,
@@ -76,12 +73,12 @@ def run(
     with ranks.join() as team, ExitStack() as stack:
         # The data tells the task, and the task the recipe. Only a detector's file can still name the data.
         named = "al.data" in options or own.get("al", {}).get("data") or not detector
-        naming = own if named else tasks.compose("detection", own, detector, options)
+        naming = own if named else registry.compose("detection", own, detector, options)
         source = _settings(naming.get("al", {}), options)
         data = team.lead(lambda: datasets.load(source.data, source.val_data, source.holdout, source.ignore, progress))
         data.require_usable()
         task = data.train.task
-        cfg = tasks.compose(task, own, detector, options)
+        cfg = registry.compose(task, own, detector, options)
         settings = Settings.parse("al", cfg.al)
         folder = Path(work_dir or cfg.get("work_dir") or _default_folder(config, detector, cfg, settings)).expanduser()
         ledger = Ledger(folder)
@@ -100,29 +97,37 @@ def run(
                 raise PpalError("the known classes need images both in the pool and in the evaluation data")
         oracle, budget = HeldOutOracle(hidden), Budget.parse("--budget", settings.budget, len(pool))
         first = team.lead(lambda: drawn_set(hidden.images, len(hidden.classes), settings, oracle, progress))
-        check_amounts(settings, strategy, budget, len(pool) - len(first[1]), task)
+        check_amounts(settings, strategy, budget, len(pool) - len(first), task)
+        for key, value in options.items():
+            if key.endswith("num_classes") and value != len(hidden.classes):
+                raise PpalError(f"{key}={value}, but the data has {len(hidden.classes)} classes")
 
-        sample = trial_sample(first[1])
-        learner, querier = create_learners(cfg, options, settings, strategy, sample, team, progress)
-        if settings.target_metric and settings.target_metric not in learner.metric_names:
-            raise unknown("al.target_metric", settings.target_metric, learner.metric_names)
+        def state(number: int) -> State:
+            return State.of(pool, *team.lead(lambda: ledger.labelled(pool, val, number)))
+
+        sample, saved = trial_sample(oracle.label(first.image_ids)), None
+        if settings.predictions:
+            images = Images.concat([data.train.images, data.val.images])
+            saved = SavedPredictions(settings.predictions, images, hidden.classes, settings.index, (), progress)
+        session = Session.checked(cfg, settings, strategy, sample, ledger, state, team, progress, saved)
+        trainer = session.trainer
+        if settings.target_metric and settings.target_metric not in trainer.metric_names:
+            raise unknown("al.target_metric", settings.target_metric, trainer.metric_names)
         if settings.rounds or not settings.checkpoint:
-            learner.check_training(sample)
-        if settings.checkpoint:
-            learner.load(settings.checkpoint)
+            trainer.check_training(sample)
 
         def begin() -> bool:
-            setup: dict[str, Any] = {"config": _identity(cfg, settings, hidden.classes, first[0])}
+            setup: dict[str, Any] = {"config": _identity(cfg, settings, hidden.classes, first)}
             setup |= {"pool": whole.fingerprints(), "evaluation": val.fingerprints()}
             defaults = flatten({"al": Settings().model_dump(mode="json")})
             began = ledger.setup("config").get("config", {}) if ledger.path.exists() else {}
-            if split and began.get("al.initial", "").startswith(f"{len(first[0])} "):
+            if split and began.get("al.initial", "").startswith(f"{len(first)} "):
                 setup["config"]["al.initial"] = began["al.initial"]  # drawn from the pool as it was before its mending
             if began and ledger.version() < FORMAT_VERSION:
                 with locked(folder):
                     claim(ledger, {"config": setup["config"]}, defaults)
                     upgrade(ledger, setup, [data.drawn_from or whole, val], split, progress)
-            checked(Plan(settings, strategy, setup, defaults, learner.metric_names))
+            checked(Plan(settings, strategy, setup, defaults, trainer.metric_names))
             stack.enter_context(locked(folder))
             claim(ledger, setup, defaults)
             if split:
@@ -139,20 +144,22 @@ def run(
         progress.note(f"Data: {task}, {sizes}")
         if data.problems:
             progress.note(f"{len(data.problems)} notes on the data (`ppal data check` lists them): {data.problems[0]}")
-        progress.note(f"Model: {learner.describe()}")
+        progress.note(f"Model: {trainer.describe()}")
         if not begun:
             if settings.initial_strategy != "random":
                 first = chosen_set(hidden.images, len(hidden.classes), settings, oracle, folder, team, progress)
-            team.lead(lambda: ledger.record_query(0, *first))
-        for one in filter(None, (learner, querier)):
+            team.lead(lambda: ledger.record_query(0, first, oracle.label(first.image_ids)))
+        for one in filter(None, (trainer, session.querier)):
             one.prepare([pool, val.images], folder)
 
-        def state(number: int) -> State:
-            return State.of(pool, *team.lead(lambda: ledger.labelled(pool, val, number)))
-
-        results = run_rounds(
-            Run(settings, state, learner, querier, strategy, ledger, team, progress), val, budget, oracle
-        )
+        for number in count():
+            last = number >= settings.rounds
+            reason = Round(session, number).play(oracle, None if last else budget, val)
+            results = team.lead(ledger.publish)
+            session.remove_predictions(number)
+            if reason or last:
+                progress.note(f"Finished: {reason or f'{number} of {settings.rounds} queries made'}.")
+                break
         return Outcome(folder, results, state(len(results["rounds"])).labelled)
 
 
@@ -174,10 +181,11 @@ def _identity(cfg: Config, settings: Settings, classes: tuple[str, ...], first: 
 
 
 def _default_folder(config: str | None, detector: str | None, cfg: Config, settings: Settings) -> Path:
-    model = cfg.model.backbone if isinstance(cfg.model.get("backbone"), str) else cfg.model.type
+    section = cfg.get("model", {})
+    model = section["backbone"] if isinstance(section.get("backbone"), str) else section.get("type", cfg.get("family"))
     names = [Path(name).stem for name in (config, detector) if name] or [str(model).lower()]
     amounts = f"{str(settings.initial).rpartition('/')[2].removesuffix('.json')}+{settings.budget}"
-    modes = ["frozen"] * bool(cfg.model.get("frozen")) + [f"known-{settings.known}"] * (settings.known is not None)
+    modes = ["frozen"] * bool(section.get("frozen")) + [f"known-{settings.known}"] * (settings.known is not None)
     modes += [f"from-{settings.initial_strategy}"] * (settings.initial_strategy != "random")
     parts = settings.data.resolve().stem, *names, *modes, settings.strategy, amounts, f"seed{settings.seed}"
     return Path("work_dirs", re.sub(r"[^\w.+-]", "", "_".join(parts).replace("%", "pct")))

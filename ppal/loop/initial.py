@@ -14,7 +14,7 @@ from ppal.errors import PpalError, some
 from ppal.learners.ranks import Ranks
 from ppal.loop.budget import Budget
 from ppal.loop.first_batch import check_initial, initial_pool
-from ppal.loop.oracle import Oracle
+from ppal.loop.oracle import HeldOutOracle
 from ppal.loop.queries import Query
 from ppal.loop.settings import Settings
 from ppal.predictions import Predictions
@@ -35,20 +35,20 @@ def restrict(train: Dataset, settings: Settings) -> Dataset:
 
 
 def drawn_set(
-    pool: Images, num_classes: int, settings: Settings, oracle: Oracle, progress: Progress
-) -> tuple[Selection, Dataset]:
+    pool: Images, num_classes: int, settings: Settings, oracle: HeldOutOracle, progress: Progress
+) -> Selection:
     """The images that a file lists, or a random draw that depends on the seed alone: all strategies start alike."""
     check_initial(settings)
     if _is_file(settings.initial):
         if settings.initial_strategy != "random":
             raise PpalError("--initial-strategy chooses the first images, so --initial must be an amount, not a file")
         names = pool.take(_listed(Path(str(settings.initial)), pool)).names
-        return Selection(list(names), {}), oracle.label(names)
+        return Selection(list(names), {})
     budget = Budget.parse("--initial", settings.initial, len(pool))
     if not budget.in_boxes and budget.amount > len(pool):
         raise PpalError(f"--initial asks for {budget.amount} images, but the pool has {len(pool)}")
     blank, context = Predictions.empty(pool.names, num_classes), Context(np.random.default_rng(settings.seed))
-    return Query(strategies.create("random"), [blank], context, pool, progress).spend(budget, oracle)
+    return Query(strategies.create("random"), [blank], context, pool, progress).spend(budget, oracle.label)
 
 
 def first_query(
@@ -61,10 +61,16 @@ def first_query(
 
 
 def chosen_set(
-    pool: Images, num_classes: int, settings: Settings, oracle: Oracle, folder: Path, ranks: Ranks, progress: Progress
-) -> tuple[Selection, Dataset]:
+    pool: Images,
+    num_classes: int,
+    settings: Settings,
+    oracle: HeldOutOracle,
+    folder: Path,
+    ranks: Ranks,
+    progress: Progress,
+) -> Selection:
     query = first_query(pool, num_classes, settings, folder, ranks, progress)
-    return ranks.lead(lambda: query.spend(Budget.parse("--initial", settings.initial, len(pool)), oracle))
+    return ranks.lead(lambda: query.spend(Budget.parse("--initial", settings.initial, len(pool)), oracle.label))
 
 
 def _is_file(initial: int | str) -> bool:

@@ -1,6 +1,6 @@
 """Spending one round's budget."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from ppal.datasets import Dataset, Images
 from ppal.datasets.decoding import undecodable
 from ppal.errors import some
 from ppal.loop.budget import Budget
-from ppal.loop.oracle import Oracle
 from ppal.predictions import Pool, Predictions
 from ppal.predictions.pools import rows_of
 from ppal.progress import Progress
@@ -51,16 +50,15 @@ class Query:
         """Picks for an oracle that answers later. A budget in boxes is spent on expected counts."""
         return self._pick(budget.amount, self._expected_boxes() if budget.in_boxes else None)
 
-    def spend(self, budget: Budget, oracle: Oracle) -> tuple[Selection, Dataset]:
-        """Pick images and have them labelled.
+    def spend(self, budget: Budget, label: Callable[[Sequence[str | int]], Dataset]) -> Selection:
+        """Picks for an oracle that can `label` them at once.
 
         A budget in boxes is planned on expected counts and charged on true ones: the picks are labelled in order until
         it is spent, so the last image may overrun it. If they run out first, the remainder is planned again.
         """
         if not budget.in_boxes or not self._free.any():
-            picks = self._pick(budget.amount, None)
-            return picks, oracle.label(list(map(str, picks.image_ids)))
-        expected, plans, answers = self._expected_boxes(), [], [oracle.label([])]
+            return self._pick(budget.amount, None)
+        expected, plans = self._expected_boxes(), []
         spent, foreseen = 0, 0.0
         while spent < budget.amount:
             costs = expected * (spent + 1) / (foreseen + 1)  # corrected by the answers so far
@@ -68,14 +66,14 @@ class Query:
             if not plan:
                 break
             while kept < len(plan) and spent < budget.amount:
-                answers.append(oracle.label([str(plan.image_ids[kept])]))
-                spent += len(answers[-1].labels) if len(answers[-1]) else 1  # the answer "unknown" is paid for too
+                answer = label([plan.image_ids[kept]])
+                spent += len(answer.labels) if len(answer) else 1  # the answer "unknown" is paid for too
                 kept += 1
             plans.append(Selection(plan.image_ids[:kept], {name: all_[:kept] for name, all_ in plan.scores.items()}))
             rows = rows_of(self._pools[0], list(map(str, plans[-1].image_ids)))
             self._free[rows], foreseen = False, foreseen + float(expected[rows].sum())
         scores = {name: np.concatenate([one.scores[name] for one in plans]) for name in (plans or [plan])[0].scores}
-        return Selection([name for one in plans for name in one.image_ids], scores), Dataset.concat(answers)
+        return Selection([name for one in plans for name in one.image_ids], scores)
 
     def _pick(self, amount: int, costs: Floats | None) -> Selection:
         pool, capped = self._pools[0], None if costs is None else costs.clip(max=amount)

@@ -30,15 +30,12 @@ def aligned(pool: Pool, truth: Dataset) -> tuple[Predictions, Dataset]:
 
 
 @dataclass(frozen=True)
-class Extended:
-    """A pool whose tables pass through `extend` as they are read, which adds columns to a copy of each.
-
-    A column that is dear to compute can be kept from `shards`, for a reader that only `take`s it.
-    """
+class Mapped:
+    """A pool whose tables pass through `change` as they are read. That keeps their images."""
 
     pool: Pool
-    extend: Callable[[Predictions], None]
-    in_shards: bool = True
+    change: Callable[[Predictions], Predictions]
+    in_shards: bool = True  # or only when they are taken, for a column that is dear to compute
 
     def __len__(self) -> int:
         return len(self.pool)
@@ -48,15 +45,37 @@ class Extended:
         return self.pool.image_ids
 
     def shards(self) -> Iterator[Predictions]:
-        return map(self._extended, self.pool.shards()) if self.in_shards else self.pool.shards()
+        return map(self.change, self.pool.shards()) if self.in_shards else self.pool.shards()
 
     def take(self, rows: Ints) -> Predictions:
-        return self._extended(self.pool.take(rows))
+        return self.change(self.pool.take(rows))
 
-    def _extended(self, table: Predictions) -> Predictions:
+
+def extended(pool: Pool, extend: Callable[[Predictions], None], in_shards: bool = True) -> Pool:
+    """`extend` adds columns to a copy of each table."""
+
+    def change(table: Predictions) -> Predictions:
         table = table.only([*table.image_columns, *table.instance_columns])
-        self.extend(table)
+        extend(table)
         return table
+
+    return Mapped(pool, change, in_shards)
+
+
+def in_step(pool: Pool, like: Pool) -> Pool:
+    """`pool` with the rows and the shards of `like`. A row that it lacks is `like`'s own."""
+    if pool.image_ids == like.image_ids:
+        return pool
+    row_of = {name: row for row, name in enumerate(pool.image_ids)}
+
+    def change(table: Predictions) -> Predictions:
+        rows = np.array([row_of.get(name, -1) for name in table.image_ids], np.int64)
+        found, lacking = np.flatnonzero(rows >= 0), np.flatnonzero(rows < 0)
+        theirs = pool.take(rows[found])
+        own = table.take(lacking).only([*theirs.image_columns, *theirs.instance_columns])
+        return Predictions.concat([theirs, own]).take(np.argsort(np.concatenate([found, lacking])))
+
+    return Mapped(like, change)
 
 
 def with_pretrained(pool: Pool, embeddings: Pool) -> Pool:
@@ -69,4 +88,4 @@ def with_pretrained(pool: Pool, embeddings: Pool) -> Pool:
         table.image_columns["pretrained"] = vectors = np.zeros((len(rows), found.shape[1]), np.float32)
         vectors[rows >= 0] = found
 
-    return Extended(pool, extend)
+    return extended(pool, extend)

@@ -16,16 +16,13 @@ from ppal.datasets.images import is_plain
 from ppal.datasets.writers import WRITERS, Writer
 from ppal.errors import PpalError, some, unknown
 from ppal.files import atomic_folder, write_bytes
-from ppal.learners import tasks
 from ppal.learners.engine.configs import config_text, nodes
-from ppal.learners.protocol import MODEL_FILE
 from ppal.progress import Progress
-from ppal.project.batches import read_recipe
 from ppal.project.fingerprints import unseen_changes
 from ppal.project.folder import Project
 from ppal.project.history import provenance
+from ppal.project.recipes import export_model
 from ppal.project.survey import Survey
-lazy from ppal.learners.detection.export import export_detector
 
 _MODELS_LABELS = "mmdetection"  # beside other formats, the folder of the COCO files that the model's config reads
 
@@ -53,7 +50,7 @@ def export(project: Project, out: Path, progress: Progress | None = None, label_
             if label_format == "coco":
                 for labels, file in zip(own.values(), files, strict=True):
                     _add_provenance(file, labels, survey)
-            files += _write_model(project, finished, scratch, progress) if finished else []
+            files += export_model(project, scratch, progress)
             if label_format != "coco" and project.description.task == "detection" and (scratch / "config.py").exists():
                 _point_at_copies(splits, writer, scratch)
         if finished and (waiting := unseen_changes(ledger.training(len(finished) - 1), survey.standings, survey.lost)):
@@ -68,19 +65,6 @@ def export(project: Project, out: Path, progress: Progress | None = None, label_
     for loss in writer.losses(splits):
         progress.note(loss)
     return [out / file.relative_to(scratch) for file in files]
-
-
-def _write_model(project: Project, finished: list[tuple[str, ...]], out: Path, progress: Progress) -> list[Path]:
-    task, model = project.description.task, project.folder / f"round-{len(finished) - 1}" / MODEL_FILE
-    config = read_recipe(project, {})
-    tasks.set_classes(task, config, finished[-1])
-    if task == "detection":
-        export_detector(config, model, finished[-1], out, progress)
-    else:
-        config.pop("load_from", None)
-        write_bytes(out / "config.py", config_text(config).encode())
-        shutil.copyfile(model, out / MODEL_FILE)
-    return [out / "config.py", out / MODEL_FILE]
 
 
 def _copy_images(splits: Mapping[str, Dataset], writer: Writer, out: Path) -> dict[str, Dataset]:

@@ -6,19 +6,19 @@ import numpy as np
 from scipy import stats
 
 from ppal.datasets import Dataset
-from ppal.learners import Learner
+from ppal.learners import Trainer
 from ppal.predictions import Pool
 from ppal.predictions.pools import aligned
 
 _GROUPS = 5
 
 
-def measure_gain(learner: Learner, before: Pool, after: Pool, held: Dataset) -> dict[str, Any] | None:
+def measure_gain(trainer: Trainer, before: Pool, after: Pool, held: Dataset) -> dict[str, Any] | None:
     """Both scores, and the half-width of a 95% interval of their difference, by a jackknife over five groups."""
-    metric = learner.metric_names[0]
+    metric = trainer.metric_names[0]
 
     def scores(truth: Dataset) -> list[float]:
-        return [learner.evaluate(*aligned(pool, truth)).metrics.get(metric, 0.0) for pool in (before, after)]
+        return [trainer.evaluate(*aligned(pool, truth)).metrics.get(metric, 0.0) for pool in (before, after)]
 
     if len(held) < _GROUPS:
         return None

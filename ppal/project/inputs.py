@@ -1,7 +1,7 @@
 """What a user brings to `ppal select` or to a new project: classes, a checkpoint, and labels from before."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,24 +9,29 @@ import numpy as np
 from mmengine.config import Config
 
 from ppal import datasets
+from ppal.arrays import Bools
 from ppal.datasets import Dataset, Images
 from ppal.datasets.decoding import decoded
 from ppal.datasets.records import read_lines
 from ppal.errors import PpalError, some
 from ppal.labeling import UNKNOWN
-from ppal.learners import tasks
-from ppal.learners.engine.checkpoints import read_checkpoint, stated_classes
+from ppal.learners import registry
 from ppal.loop.checks import trial_sample
 from ppal.loop.label_json import from_entries, no_labels
 from ppal.progress import Progress
 
 
-def parse_classes(text: str | None) -> tuple[str, ...]:
-    """`cat,dog`, or a text file with a name on each line."""
+def parse_classes(text: str | Sequence[str] | None) -> tuple[str, ...]:
+    """A list, `cat,dog`, or a text file with a name on each line."""
     if text is None:
         return ()
-    is_file = text.lower().endswith((".txt", ".names"))
-    written = [line for _, line in read_lines(Path(text).expanduser())] if is_file else text.split(",")
+    if isinstance(text, str | Path):
+        is_file = isinstance(text, Path) or text.lower().endswith((".txt", ".names"))
+        written = [line for _, line in read_lines(Path(text).expanduser())] if is_file else str(text).split(",")
+    elif isinstance(text, Iterable):
+        written = [str(name) for name in text]
+    else:
+        raise PpalError(f"classes must be a list of names, not {text!r:.60}")
     names = [datasets.tidy(name) for name in written if name.strip()]
     if not names or len(set(names)) < len(names):
         raise PpalError(f"--classes must name each class once, not {text!r}")
@@ -36,22 +41,17 @@ def parse_classes(text: str | None) -> tuple[str, ...]:
 
 
 def checkpoint_classes(task: str, config: Config, checkpoint: Path, given: tuple[str, ...]) -> tuple[str, ...]:
-    """The names of a checkpoint's classes: its own, or else `given`, or else the config's.
+    if not (names := registry.family_of(task, config).classes_of(config, checkpoint, given)):
+        raise PpalError(f"neither {checkpoint} nor the config names the model's classes; pass --classes")
+    return names
 
-    A config that was cut down from a stock one often keeps the stock data set's names, and its checkpoints carry them.
+
+def earlier_labels(path: Path, root: Path, progress: Progress) -> tuple[Dataset, Bools]:
+    """A labelled data set, all splits together, and which images are of its own evaluation splits.
+
+    Each image is named by its path from the image folder.
     """
-    count, configured = tasks.stated_classes(task, config)
-    own = stated_classes(read_checkpoint(checkpoint))
-    left_over = own in configured and len(own) != count
-    for names in (() if left_over else own, given, *(names for names in configured if len(names) == count)):
-        if names:
-            return names
-    raise PpalError(f"neither {checkpoint} nor the config names the model's classes; pass --classes")
-
-
-def earlier_labels(path: Path, root: Path, progress: Progress) -> Dataset:
-    """A labelled data set, all splits together, with each image named by its path from the image folder."""
-    labels, problems = datasets.load_all(path, progress=progress)
+    labels, problems, evaluated = datasets.load_with_splits(path, progress=progress)
     if fatal := [problem for problem in problems if problem.fatal]:
         raise PpalError(f"{fatal[0]} (`ppal data check` lists all {len(fatal)} faults)")
     if problems:
@@ -61,7 +61,7 @@ def earlier_labels(path: Path, root: Path, progress: Progress) -> Dataset:
     folders = {folder: os.path.realpath(folder) for folder in {str(Path(file).parent) for file in labels.images.paths}}
     files = [Path(folders[str(Path(file).parent)], Path(file).name) for file in labels.images.paths]
     names = [Path(os.path.relpath(file, root)).as_posix() for file in files]
-    return replace(labels, images=replace(labels.images, names=names, paths=list(map(str, files))))
+    return replace(labels, images=replace(labels.images, names=names, paths=list(map(str, files)))), evaluated
 
 
 def require_common_classes(labels: Dataset, classes: Sequence[str]) -> None:

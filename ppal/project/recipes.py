@@ -8,11 +8,46 @@ from typing import Any
 from mmengine.config import Config
 
 from ppal.datasets.identity import digest_of, file_digest
+from ppal.learners import registry
 from ppal.learners.engine.checkpoints import read_checkpoint
-from ppal.learners.engine.configs import custom_imports, flatten
-from ppal.loop.experiment import FREE_KEYS
+from ppal.learners.engine.configs import custom_imports, flatten, read_config, users_modules
+from ppal.learners.protocol import MODEL_FILE
+from ppal.loop.folder import CONFIG_FILE
+from ppal.loop.settings import FREE_KEYS, Settings
+from ppal.progress import Progress
+from ppal.project.folder import CHECKPOINT_FILE, Project
+from ppal.project.people import strategy_for_people
 
 _TRAINING_SETTINGS = ("seed", "flip", "ignore_crowds", "precision", "min_epoch_steps", "warm_start", "addons")
+
+
+def read_recipe(project: Project, options: Mapping[str, Any]) -> Config:
+    config = registry.compose(project.description.task, read_config(str(project.folder / CONFIG_FILE)), None, options)
+    if project.description.checkpoint_classes:
+        config.load_from = str(project.folder / CHECKPOINT_FILE)
+    return config
+
+
+@users_modules()
+def export_model(project: Project, out: Path, progress: Progress) -> list[Path]:
+    """Write the last model, if there is one, with its config."""
+    if not (finished := project.ledger.trainings()):
+        return []
+    config, model = read_recipe(project, {}), project.folder / f"round-{len(finished) - 1}" / MODEL_FILE
+    family = registry.family_of(project.description.task, config)
+    family.set_classes(config, finished[-1])
+    family.export(config, model, finished[-1], out, progress)
+    return [out / CONFIG_FILE, out / MODEL_FILE]
+
+
+def recipe_of(project: Project, number: int) -> str:
+    """A round's `recipe_print`. Where an earlier format recorded none, the model's own file has its config."""
+    if (training := project.ledger.training(number)) and training.recipe:
+        return training.recipe
+    config = _config_in(project.folder / f"round-{number}" / MODEL_FILE)
+    config["load_from"] = read_recipe(project, {}).get("load_from")
+    settings, _ = strategy_for_people(Settings.parse("al", config.get("al", {})), project.description.task)
+    return recipe_print(config, settings.addons, project.folder)
 
 
 def recipe_print(config: Mapping[str, Any], addons: Mapping[str, Any], folder: Path) -> str:
@@ -25,7 +60,7 @@ def recipe_print(config: Mapping[str, Any], addons: Mapping[str, Any], folder: P
     return f"{digest_of(repr([sorted(kept.items()), [file_digest(one) for one in files if one.is_file()]]).encode()):x}"
 
 
-def config_of(model: Path) -> dict[str, Any]:
+def _config_in(model: Path) -> dict[str, Any]:
     """The config that MMEngine wrote into a checkpoint, read as plain values."""
 
     def value(node: ast.expr) -> Any:

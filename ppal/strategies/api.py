@@ -1,4 +1,4 @@
-"""`ppal.select`."""
+"""`ppal.select` on a table."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -29,21 +29,9 @@ def select(
     options: Mapping[str, Any] | None = None,
     device: str = "cpu",
 ) -> Selection:
-    """Pick min(budget, N) distinct images of `pool`.
-
-    Args:
-        strategy: a name from `ppal strategies`, `scorer+selector`, or a `Strategy`.
-        class_difficulty: (C,) in [0, 1]. Without it, DCUS weighs all classes alike.
-        labelled: predictions on the images that are labelled already; `coreset` keeps away from them.
-        truth: those images' labels, for `d-freq`. By default, `labelled`.
-        previous: an earlier model's predictions on the same images, for `cod` and `tod`.
-        members: other models' predictions on the same images, for the committee strategies.
-        costs: (N,) positive costs, such as expected boxes. The budget is then in their unit, and is never exceeded.
-        options: for a strategy given by name, such as `{"expansion": 3, "ccms": {"steps": 0}}`.
-        device: the torch device for large products.
-    """
+    """Pick min(budget, N) distinct images of `pool`. `ppal.select` describes the arguments."""
     if not isinstance(pool, Predictions):
-        raise PpalError(f"pool must be a ppal.Predictions, not {type(pool).__name__}")
+        raise PpalError(f"pool must be a ppal.Predictions or a folder of images, not {type(pool).__name__}")
     for name, table in [
         ("labelled", labelled),
         ("truth", truth),

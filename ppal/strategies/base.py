@@ -8,7 +8,10 @@ from typing import Literal
 import numpy as np
 
 from ppal.arrays import Array, Floats, Ints
+from ppal.errors import PpalError, unknown
 from ppal.predictions import Pool, Predictions
+
+_RIVALS = ("committee", "previous", "snapshot")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,14 @@ class Needs:
     members: int = 1
     addons: Set[str] = frozenset()
     optional: Set[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        if self.versus is not None and self.versus not in _RIVALS:
+            raise unknown("Needs.versus", str(self.versus), _RIVALS)
+        for name in ("columns", "addons", "optional"):
+            if isinstance(names := getattr(self, name), str):
+                raise PpalError(f"Needs.{name} must be a set of names, such as {{{names!r}}}")
+            object.__setattr__(self, name, frozenset(names))
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ def test_a_killed_run_resumes(run, digits, tmp_path, arguments):
     command = "run", TINY_CLASSIFIER, "--data", digits, "--work-dir", tmp_path / "killed", *arguments
     for where in (
         ("ppal.learners.engine.hooks", "FiniteLossHook.after_train_iter", 15),
-        ("ppal.loop.passes", "write_shard", 6),
+        ("ppal.loop.store", "write_shard", 6),
     ):
         assert victim.finish(command, tmp_path / "log", signal_at=(*where, SIGKILL)) == -SIGKILL
     assert run(*arguments, name="killed") == run(*arguments)

@@ -13,7 +13,7 @@ from mmengine.config import Config
 from mmengine.runner import Runner
 
 from ppal import datasets
-from ppal.learners import Training, tasks
+from ppal.learners import Training, registry
 from ppal.learners.engine.hooks import FiniteLossHook
 from ppal.learners.protocol import LearnerSettings
 from ppal.learners.ranks import Ranks
@@ -52,8 +52,11 @@ def test_a_runs_config_and_model_work_in_stock_mmdetection(finished, scenes, tmp
 def test_a_resumed_ddod_has_the_weights_of_an_undisturbed_one(scenes, tmp_path, monkeypatch):
     options = {"model.backbone.model_name": "test_resnet", "model.backbone.pretrained": False}
     options |= {"model.neck.in_channels": [48, 192, 96], "train_dataloader.batch_size": 2, "train_cfg.max_epochs": 2}
-    config, data = tasks.compose("detection", Config(), "ddod", options), datasets.load(scenes).val.take(np.arange(2))
-    learner = tasks.create_learner(config, {}, LearnerSettings(checkpoint_seconds=0), data, Ranks(), Progress())
+    config, data = (
+        registry.compose("detection", Config(), "ddod", options),
+        datasets.load(scenes).val.take(np.arange(2)),
+    )
+    learner = registry.create_trainer(config, LearnerSettings(checkpoint_seconds=0), data, Ranks(), Progress())
     learner.fit(Training(data, data.images, tmp_path / "whole", 0))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(FiniteLossHook, "after_train_iter", lambda _, runner, **__: 1 / (runner.iter - 1))

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import nn
 
 from ppal import datasets
-from ppal.learners import Request, tasks
+from ppal.learners import Request, registry
 from ppal.learners.detection import decoding
 from ppal.learners.detection.data import LabelledImages, UnlabelledImages
 from ppal.learners.engine.configs import read_config
@@ -162,7 +162,7 @@ def test_a_reduced_or_remembered_photo_keeps_its_boxes_in_training(photo, room, 
 def test_a_gpus_batches_and_threads_give_the_table_of_single_images(finished, scenes):
     config, data = read_config(str(finished / "config.py")), datasets.load(scenes).val
     config.val_dataloader.batch_size = 1
-    learner = tasks.create_learner(config, {}, LearnerSettings(precision="float32"), data, Ranks(), Progress())
+    learner = registry.create_trainer(config, LearnerSettings(precision="float32"), data, Ranks(), Progress())
     learner.load(finished / "round-2/model.pth")
     chunks, requests = [data.images.take(np.arange(10)), data.images], {"all": Request({"boxes", "embedding"})}
     single = list(learner.predict(chunks, requests))

@@ -14,7 +14,7 @@ from tests.loop import victim
 from tests.support import TINY, outcome_of, ppal_cli, results_of
 
 STEP = "ppal.learners.engine.hooks", "FiniteLossHook.after_train_iter"
-SHARD = "ppal.loop.passes", "write_shard"
+SHARD = "ppal.loop.store", "write_shard"
 
 
 @pytest.fixture

@@ -147,7 +147,8 @@ def test_labels_from_before_lie_elsewhere_and_a_checkpoints_own_are_not_held_out
     succeeds("project", "init", tmp_path / "a", *labelled, *model, *QUICK)
     succeeds("project", "init", tmp_path / "b", *labelled, "--config", TINY, *QUICK)
     assert "training on" not in succeeds("project", "next", tmp_path / "a", "--budget", "20boxes")
-    assert "training on 10 images, with 2 held out" in succeeds("project", "next", tmp_path / "b", "--budget", 3)
+    assert "training on 10 images" in succeeds("project", "next", tmp_path / "b", "--budget", 3)
+    assert status_of(tmp_path / "b")["held_out"] == 2
     assert status_of(tmp_path / "a")["held_out"] == 0
     reasons = read_manifest(tmp_path / "a/batches/batch-001", images).reasons
     assert 10 < np.sum([one["expected_boxes"] for one in reasons]) <= 20

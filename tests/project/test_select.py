@@ -27,7 +27,7 @@ def test_a_killed_selection_resumes_and_a_finished_batch_is_never_replaced(comma
     batch = read_manifest(tmp_path / "calm", images)
     assert len(batch.suggestions.labels) and batch.suggestions.scores.min() >= 0.1
     assert all({"dcus", "cluster_size"} <= set(reason) for reason in batch.reasons)
-    out, moment = tmp_path / "out", ("ppal.loop.passes", "write_shard", 9, SIGKILL)
+    out, moment = tmp_path / "out", ("ppal.loop.store", "write_shard", 9, SIGKILL)
     assert victim.finish([*command, out], tmp_path / "log", moment) == -SIGKILL
     assert len(list(out.rglob("*.safetensors"))) == 8
     succeeds(*command, out)
@@ -145,7 +145,7 @@ def test_a_checkpoint_that_carries_the_stock_names_needs_the_real_ones(command, 
 
 
 def test_saved_predictions_follow_their_pixels_and_pass_to_no_others(project, images, tmp_path):
-    shards = next(project.glob("round-0/predictions/batch/*/*/all"))
+    shards = next(project.glob("round-0/predictions/batch/all"))
     command = ["select", "--images", images, "--predictions", shards, "--strategy", "random", "--min-score", 0]
 
     def suggestions(out):

@@ -21,14 +21,13 @@ from ppal.learners.classification.embeddings import Embeddings
 from ppal.learners.classification.hooks import ClassifierDifficultyHook, UnknownClustersHook
 from ppal.learners.classification.inputs import Pixels, TrainingSet
 from ppal.learners.classification.model import Backbone, Classifier
-from ppal.learners.classification.recipes import ModelSection
-from ppal.learners.engine.difficulty import mean_by_class, sample_difficulty
+from ppal.learners.classification.recipes import ModelSection, compose
 from ppal.learners.engine.keeping import ClassRows
 from ppal.learners.engine.learner import EngineLearner, Inputs, stack_levels
 from ppal.learners.engine.precision import channels_last
 from ppal.learners.engine.replay import Replayed
 from ppal.learners.engine.sampling import derive_seed, share_of_batch
-from ppal.learners.protocol import TASK_COLUMNS, Evaluation, LearnerSettings, Request
+from ppal.learners.protocol import TASK_COLUMNS, LearnerSettings, Request
 from ppal.learners.ranks import Ranks
 from ppal.predictions import Predictions
 from ppal.progress import Progress
@@ -47,13 +46,12 @@ def _with_input_size(section: ModelSection) -> ModelSection:
 class ClassificationLearner(EngineLearner):
     """Any timm model, trained whole, or frozen under a head that trains on its cached embeddings."""
 
-    truth_columns: Set[str] = frozenset({"probs"})
-    metric_names: Sequence[str] = ("accuracy", "balanced_accuracy")
+    task = "classification"
 
     def __init__(
         self, config: Config, settings: LearnerSettings, sample: Dataset, ranks: Ranks, progress: Progress
     ) -> None:
-        super().__init__(config, settings, sample.classes, ranks, progress)
+        super().__init__(config, settings, sample, ranks, progress)
         section = ModelSection.parse("model", config.model)
         if section.num_classes not in (None, len(sample.classes)):
             raise PpalError(f"the config has num_classes={section.num_classes}; the data has {some(sample.classes)}")
@@ -86,22 +84,16 @@ class ClassificationLearner(EngineLearner):
         embeddings, self._embeddings = self._embeddings, None  # there are none yet, so try the pixels
         super().check_training(sample)
         self._embeddings = embeddings
-        if share_of_batch(self._config.train_dataloader.batch_size, self._ranks) < 2 and not embeddings:
+        if share_of_batch(self.config.train_dataloader.batch_size, self.ranks) < 2 and not embeddings:
             raise PpalError("train_dataloader.batch_size must give each rank at least 2 images, for batch norm")
 
     def prepare(self, images: Sequence[Images], folder: Path) -> None:
         if self._embeddings:
-            self._embeddings.fill(images, self._settings.cache(folder), self._ranks, self._progress)
+            self._embeddings.fill(images, self.settings.cache(folder), self.ranks, self.progress)
 
-    def evaluate(self, predictions: Predictions, truth: Dataset) -> Evaluation:
-        right = predictions.labels == truth.labels
-        recall = {truth.classes[label]: float(right[truth.labels == label].mean()) for label in np.unique(truth.labels)}
-        values = float(right.mean()), float(np.mean(list(recall.values())))
-        return Evaluation(dict(zip(self.metric_names, values, strict=True)), recall)
-
-    def measure_difficulty(self, predictions: Predictions, truth: Dataset) -> Floats:
-        probs = torch.tensor(predictions["probs"][np.arange(len(truth)), truth.labels])
-        return mean_by_class(truth.labels, sample_difficulty(probs, torch.ones_like(probs)).numpy(), len(truth.classes))
+    @classmethod
+    def compose(cls, own: Config, model: str | None, options: Mapping[str, Any]) -> Config:
+        return compose(own, options)
 
     def _backbone(self) -> Backbone:
         backbone = Backbone(self._section, self._bfloat16)
@@ -111,10 +103,10 @@ class ClassificationLearner(EngineLearner):
 
     def _build(self, pretrained: bool = True, labelled: Dataset | None = None) -> Classifier:
         backbone = None if self._section.frozen else self._backbone()
-        parts = self._section, backbone, self._input_shape, len(self._classes), self._settings.addons
-        model = Classifier(*parts, pretrained).to(self._ranks.device)
+        parts = self._section, backbone, self._input_shape, len(self.classes), self.settings.addons
+        model = Classifier(*parts, pretrained).to(self.ranks.device)
         if isinstance(labelled, Replayed):
-            model.untaught = np.setdiff1d(np.arange(len(self._classes)), labelled.labels).tolist()
+            model.untaught = np.setdiff1d(np.arange(len(self.classes)), labelled.labels).tolist()
         return model
 
     def _training_set(self, labelled: Dataset, unlabelled: Images) -> tuple[Any, Ints]:
@@ -124,7 +116,7 @@ class ClassificationLearner(EngineLearner):
         return TrainingSet(*sources, labelled, others), np.zeros(len(labelled), np.int64)
 
     def _hooks(self) -> list[Hook]:
-        open_set = sorted(addons.OPEN_SET & set(self._settings.addons))
+        open_set = sorted(addons.OPEN_SET & set(self.settings.addons))
         return [ClassifierDifficultyHook(), *(UnknownClustersHook(name, self.batch_size) for name in open_set)]
 
     def _class_rows(self) -> dict[str, ClassRows]:
@@ -140,20 +132,20 @@ class ClassificationLearner(EngineLearner):
         for rows, batch in self._batches([images], [plan], Inputs(self._plain, [images])):
             if rows:
                 kept += rows
-                embeddings = self._frozen(torch.stack(batch).to(self._ranks.device))[-1]
+                embeddings = self._frozen(torch.stack(batch).to(self.ranks.device))[-1]
                 parts.append(layer_norm(embeddings, embeddings.shape[1:]))
         return np.array(kept, np.int64), torch.cat(parts or [torch.zeros(0, 0)]).cpu().numpy()
 
     def _predict_batch(self, names: list[str], batch: Any, requests: Mapping[str, Request]) -> dict[str, Predictions]:
         wanted = {column for request in requests.values() for column in request.columns}
-        seen = self._model.network(torch.stack(batch).to(self._ranks.device))
+        seen = self._model.network(torch.stack(batch).to(self.ranks.device))
         probs = seen.logits.softmax(1)
         per_image = {"embedding": seen.features, "pyramid": stack_levels(seen.stages)}
         per_image |= self._model.addons.predict(seen)
         per_instance = {}
         if "dropout_probs" in wanted:
             batch_id = zlib.crc32(ascii([base_name(name) for name in names]).encode())  # the same on any rank
-            torch.manual_seed(derive_seed(self._settings.seed, batch_id))
+            torch.manual_seed(derive_seed(self.settings.seed, batch_id))
             per_instance["dropout_probs"] = self._model.network.sample_probs(seen, self._section.dropout_passes)
         scores, labels = probs.max(1)
         table = Predictions(
@@ -163,10 +155,9 @@ class ClassificationLearner(EngineLearner):
             scores,
             probs,
             features=seen.features,
-            num_classes=len(self._classes),
+            num_classes=len(self.classes),
             probs_kind="softmax",
             image_columns={name: column for name, column in per_image.items() if name in wanted},
             instance_columns=per_instance,
         )
-        columns = {key: {"probs" if name == "softmax" else name for name in r.columns} for key, r in requests.items()}
-        return {key: table.only(names) for key, names in columns.items()}
+        return {key: request.cut(table) for key, request in requests.items()}

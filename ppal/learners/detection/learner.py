@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence, Set
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,15 @@ from mmengine.dataset import pseudo_collate
 from mmengine.hooks import Hook
 from mmengine.model import revert_sync_batchnorm
 
-from ppal.arrays import Floats, Ints, in_groups
+from ppal.arrays import Ints, in_groups
 from ppal.datasets import Dataset, Images
-from ppal.errors import explained
+from ppal.errors import PpalError, explained
 from ppal.learners import addons
-from ppal.learners.detection import metrics
+from ppal.learners.detection import recipes
 from ppal.learners.detection.addons import attach_addons
 from ppal.learners.detection.class_rows import class_rows
 from ppal.learners.detection.data import UnlabelledImages, training_set
-from ppal.learners.detection.difficulty import matched_difficulty
+from ppal.learners.detection.export import export_detector
 from ppal.learners.detection.hooks import ClassDifficultyHook, LevelCountsHook
 from ppal.learners.detection.ignoring import IgnoredRegions
 from ppal.learners.detection.recipes import is_published_protocol, without_flips
@@ -37,7 +38,7 @@ from ppal.learners.engine.folding import fold, foldable
 from ppal.learners.engine.keeping import ClassRows
 from ppal.learners.engine.learner import EngineLearner
 from ppal.learners.engine.replay import Replayed
-from ppal.learners.protocol import TASK_COLUMNS, Evaluation, LearnerSettings, Request
+from ppal.learners.protocol import TASK_COLUMNS, LearnerSettings, Request
 from ppal.learners.ranks import Ranks
 from ppal.predictions import Predictions
 from ppal.progress import Progress
@@ -52,13 +53,11 @@ class DetectionLearner(EngineLearner):
     Building one tries the config on an image of `sample`, so that its faults show before any training.
     """
 
-    truth_columns: Set[str] = frozenset({"boxes"})
-
     def __init__(
         self, config: Config, settings: LearnerSettings, sample: Dataset, ranks: Ranks, progress: Progress
     ) -> None:
-        super().__init__(config if settings.flip else without_flips(config), settings, sample.classes, ranks, progress)
-        self.metric_names: Sequence[str] = metrics.COCO_METRICS if settings.metric == "coco" else metrics.VOC_METRICS
+        recipes.fit_classes(config, sample.classes)
+        super().__init__(config if settings.flip else without_flips(config), settings, sample, ranks, progress)
         self._exact = settings.precision == "float32"  # then nothing is done that changes stock results by rounding
         self._own_batches = ranks.device != "cpu" and self.batch_size == 1 and not self._exact
         if self._own_batches:
@@ -80,15 +79,33 @@ class DetectionLearner(EngineLearner):
         name = type(self._model).__name__
         return f"{name} {self._hardware()}; box tap: {self._tap.description}; class difficulty from {difficulty}"
 
-    def evaluate(self, predictions: Predictions, truth: Dataset) -> Evaluation:
-        score = metrics.coco_ap if self._settings.metric == "coco" else metrics.voc07_ap
-        return score(*metrics.only_checked(predictions, truth))
+    @classmethod
+    def compose(cls, own: Config, model: str | None, options: Mapping[str, Any]) -> Config:
+        if "model.frozen" in options or isinstance(options.get("model.backbone"), str):
+            raise PpalError("the data is for detection, so --model and --frozen do not apply; use --detector")
+        return recipes.compose(own, model, options)
 
-    def measure_difficulty(self, predictions: Predictions, truth: Dataset) -> Floats:
-        return matched_difficulty(*metrics.only_checked(predictions, truth))
+    @classmethod
+    def set_classes(cls, config: Config, classes: tuple[str, ...]) -> None:
+        recipes.set_classes(config, classes)
+
+    @classmethod
+    def classes_of(cls, config: Config, checkpoint: Path, given: tuple[str, ...]) -> tuple[str, ...]:
+        """Its own, or else `given`, or else the config's.
+
+        A config that was cut down from a stock one often keeps the stock data set's names, and so do its checkpoints.
+        """
+        (count, configured), own = recipes.stated_classes(config), super().classes_of(config, checkpoint, ())
+        left_over = own in configured and len(own) != count
+        fitting = (names for names in configured if len(names) == count)
+        return next(filter(None, (() if left_over else own, given, *fitting)), ())
+
+    @classmethod
+    def export(cls, config: Config, model: Path, classes: tuple[str, ...], out: Path, progress: Progress) -> None:
+        export_detector(config, model, classes, out, progress)
 
     def _training_set(self, labelled: Dataset, unlabelled: Images) -> tuple[Any, Ints]:
-        return training_set(self._config, labelled, reduce=not self._exact, crowds=self._crowds(labelled))
+        return training_set(self.config, labelled, reduce=not self._exact, crowds=self._crowds(labelled))
 
     def _crowds(self, labelled: Dataset) -> bool:
         """Whether crowds are ignored. A checkpoint's doubtful guesses rely on that."""
@@ -99,12 +116,12 @@ class DetectionLearner(EngineLearner):
         return bool(has_crowds or labelled.unchecked_classes().any() or isinstance(labelled, Replayed))
 
     def _hooks(self) -> list[Hook]:
-        configured = any(type_name(hook) == "ClassDifficultyHook" for hook in self._config.get("custom_hooks") or [])
+        configured = any(type_name(hook) == "ClassDifficultyHook" for hook in self.config.get("custom_hooks") or [])
         counts_levels = isinstance(getattr(self._model, "bbox_head", None), DDODHead)
         return [ClassDifficultyHook()] * (not configured) + [LevelCountsHook()] * counts_levels
 
     def _class_rows(self) -> dict[str, ClassRows]:
-        return class_rows(self._config, self._model, self._classes)
+        return class_rows(self.config, self._model, self.classes)
 
     def _inputs(self, chunks: Sequence[Images]) -> Any:
         return UnlabelledImages(self._loading, chunks, reduce=not self._exact)
@@ -121,7 +138,7 @@ class DetectionLearner(EngineLearner):
         with self._tap:
             samples = self._model.test_step(batch)
             return {
-                key: batch_table(names, samples, self._tap, request, self._settings.scoring, len(self._classes))
+                key: batch_table(names, samples, self._tap, request, len(self.classes))
                 for key, request in requests.items()
             }
 
@@ -143,23 +160,23 @@ class DetectionLearner(EngineLearner):
     def _build(self, pretrained: bool = True, labelled: Dataset | None = None) -> Any:
         model = self._build_detector(for_training=True)
         if labelled and self._needs_masks(labelled):
-            taught = np.isin(np.arange(len(self._classes)), labelled.labels[~labelled.ignored])
+            taught = np.isin(np.arange(len(self.classes)), labelled.labels[~labelled.ignored])
             IgnoredRegions(taught.tolist(), self._crowds(labelled), isinstance(labelled, Replayed)).attach(model)
         model.backbone.is_init = not pretrained  # `init_weights` passes over a module that is marked as done
-        attach_addons(model, addons.create(self._settings.addons, self._host))
-        on_gpu = self._ranks.device != "cpu"
+        attach_addons(model, addons.create(self.settings.addons, self._host))
+        on_gpu = self.ranks.device != "cpu"
         if not on_gpu:  # on a GPU, the many small kernels of each step's folding would cost what it saves
             fold(model, self._foldable, for_training=True)
         # Between ranks, stock losses average their counts over NCCL, which takes no tensor from the host.
-        on_host = on_gpu and self._ranks.size == 1 and not model.addons
+        on_host = on_gpu and self.ranks.size == 1 and not model.addons
         on_host = on_host and isinstance(choose_positive_tap(model), DenseTap)
         if upload_without_waiting(model.data_preprocessor, labels_too=not on_host) and on_host:
             small_losses_on_host(model.bbox_head)
         return model
 
     def _build_detector(self, for_training: bool) -> Any:
-        device = self._ranks.device
-        model = MODELS.build(deepcopy(self._config.model)).to(device)
+        device = self.ranks.device
+        model = MODELS.build(deepcopy(self.config.model)).to(device)
         dense = can_shortlist(getattr(model, "bbox_head", None))
         if dense and not for_training:
             shortlist(model.bbox_head)

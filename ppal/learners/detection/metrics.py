@@ -9,11 +9,9 @@ from mmdet.evaluation.functional import eval_map
 
 from ppal.arrays import Array, Ints, owners, spans
 from ppal.datasets import Dataset
+from ppal.learners.metrics import names
 from ppal.learners.protocol import Evaluation
 from ppal.predictions import Predictions
-
-COCO_METRICS = ("AP", "AP50", "AP75", "APs", "APm", "APl")
-VOC_METRICS = ("AP50",)
 
 
 def only_checked(predictions: Predictions, truth: Dataset) -> tuple[Predictions, Dataset]:
@@ -36,7 +34,7 @@ def coco_ap(predictions: Predictions, truth: Dataset) -> Evaluation:
     result.summarize()
     per_class = result.eval["precision"][:, :, :, 0, -1].mean((0, 1))
     return Evaluation(
-        {name: float(value) for name, value in zip(COCO_METRICS, result.stats, strict=False) if value >= 0},
+        {name: float(value) for name, value in zip(names("detection"), result.stats, strict=False) if value >= 0},
         {name: float(value) for name, value in zip(truth.classes, per_class, strict=True) if value >= 0},
     )
 

@@ -18,8 +18,8 @@ from ppal.learners.engine.configs import (
     read_config,
     type_name,
 )
+from ppal.learners.registry import DETECTORS
 
-DETECTORS = ("faster-rcnn", "retinanet", "ssd", "fcos", "atss", "ddod")
 DEFAULT_DETECTOR = "atss"
 
 
@@ -85,7 +85,7 @@ def without_flips(config: Config) -> Config:
     return config
 
 
-def fit_classes(config: Config, classes: tuple[str, ...], count_is_stated: bool) -> None:
+def fit_classes(config: Config, classes: tuple[str, ...]) -> None:
     """Size the model's heads for `classes`.
 
     A config that names no classes and keeps the count of its stock data set (80 for COCO) has only a default, which is
@@ -96,7 +96,7 @@ def fit_classes(config: Config, classes: tuple[str, ...], count_is_stated: bool)
             extra, lacking = (some(sorted({*a} - {*b})) or "none" for a, b in ((named, classes), (classes, named)))
             sides = f"only in the config: {extra}; only in the data: {lacking}"
             raise PpalError(f"the config's classes disagree with the data: {sides}")
-    allowed = {len(classes), *(() if count_is_stated else map(len, _stock_classes(config)))}
+    allowed = {len(classes), *map(len, _stock_classes(config))}
     for head in _heads(config):
         if head["num_classes"] not in allowed:
             found = f"{len(classes)} classes: {some(classes)}"

@@ -20,12 +20,13 @@ def tapped_columns(tap: BoxTap, request: Request) -> set[str]:
 
 
 def batch_table(
-    names: list[str], samples: list[DetDataSample], tap: BoxTap, request: Request, scoring: Scoring, num_classes: int
+    names: list[str], samples: list[DetDataSample], tap: BoxTap, request: Request, num_classes: int
 ) -> Predictions:
     """The requested columns of the batch that `tap` saw last."""
     found: list[InstanceData] = [sample.pred_instances for sample in samples]
     wanted = tapped_columns(tap, request)
-    own_nms = request.for_scorer and (scoring.nms_pre or scoring.nms_iou or scoring.max_per_img)
+    scoring = request.scoring or Scoring()
+    own_nms = scoring.nms_pre or scoring.nms_iou or scoring.max_per_img
     if own_nms and (tap.has_probs or "features" not in wanted):  # the general tap has features for the final boxes only
         tap.columns = wanted
         found = (
@@ -57,11 +58,7 @@ def batch_table(
         image_columns=per_image,
         instance_columns={} if overlaps is None else {"overlaps": overlaps.int()},
     )
-    if request.for_scorer and (scoring.min_size is not None or scoring.max_aspect):
-        short, long = np.sort(table["boxes"][:, 2:] - table["boxes"][:, :2]).T
-        large = short * long > (scoring.min_size or 0) ** 2
-        table = table.where(large & (long < scoring.max_aspect * short) if scoring.max_aspect else large)
-    return table.only(wanted)
+    return request.cut(table)
 
 
 def pooled(maps: Tensor, samples: list[DetDataSample]) -> Tensor:

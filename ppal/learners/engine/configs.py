@@ -4,6 +4,7 @@ import math
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from keyword import iskeyword
 from pathlib import Path, PurePath
@@ -39,7 +40,14 @@ def _base_path(base: str, child: str) -> tuple[str, str | None]:
     return str(locate(base) if "::" in base else Path(child).parent / base), None
 
 
-Config._get_cfg_path = staticmethod(_base_path)
+@contextmanager
+def users_modules() -> Iterator[None]:
+    """Around a command: `read_config` adds the folders of the user's modules to `sys.path`, and this takes them out."""
+    before = list(sys.path)
+    try:
+        yield
+    finally:
+        sys.path[:] = before
 
 
 def read_config(name: str) -> Config:
@@ -48,8 +56,12 @@ def read_config(name: str) -> Config:
     if not path.is_file():
         raise PpalError(f"{name}: no such config file")
     sys.path += [folder for folder in (str(path.resolve().parent), str(Path.cwd())) if folder not in sys.path]
-    with explained(f"cannot read the config {name}"):
-        return Config.fromfile(path, import_custom_modules=False)
+    stock, Config._get_cfg_path = vars(Config)["_get_cfg_path"], staticmethod(_base_path)
+    try:
+        with explained(f"cannot read the config {name}"):
+            return Config.fromfile(path, import_custom_modules=False)
+    finally:
+        Config._get_cfg_path = stock
 
 
 def config_text(config: Config) -> str:
@@ -129,15 +141,19 @@ def with_options(config: Config, options: Mapping[str, Any]) -> Config:
     return config
 
 
+def import_custom_modules(config: Config) -> Config:
+    for module in custom_imports(config)["imports"]:
+        with explained(f"cannot import {module}, named in custom_imports"):
+            __import__(module)
+    return config
+
+
 def finish(config: Config, options: Mapping[str, Any]) -> Config:
     """Apply the overrides, import the user's modules, and check that the config can train.
 
     A task's package calls this, so its repairs are in place before a user's module imports its libraries.
     """
-    with_options(config, options)
-    for module in custom_imports(config)["imports"]:
-        with explained(f"cannot import {module}, named in custom_imports"):
-            __import__(module)
+    import_custom_modules(with_options(config, options))
     for key in ("model", "train_dataloader", "train_cfg", "optim_wrapper"):
         if not config.get(key):
             raise PpalError(f"not a training config: it has no {key}")

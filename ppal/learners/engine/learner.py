@@ -1,8 +1,9 @@
 """The part of a learner that is the same for every task."""
 
 import sys
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import islice, zip_longest
@@ -33,6 +34,7 @@ from ppal.learners.engine.keeping import ClassRows, KeepWeightsHook, KnownWeight
 from ppal.learners.engine.precision import uses_bfloat16
 from ppal.learners.engine.replay import with_replay
 from ppal.learners.engine.sampling import share_of_batch
+from ppal.learners.plugs import Predictor, Trainer
 from ppal.learners.protocol import SNAPSHOT_FILE, LearnerSettings, Request, Training
 from ppal.learners.ranks import Ranks
 from ppal.predictions import Predictions
@@ -42,26 +44,22 @@ from ppal.threads import ahead
 _REPLAY_CHUNK = 64
 
 
-class EngineLearner(ABC):
+class EngineLearner(Trainer):
     """Trains on MMEngine's Runner, loads checkpoints and batches images. A subclass sets `_model`, which predicts."""
 
-    truth_columns: Set[str]
     _model: Any
     _loading_threads = 0  # if any, they prepare images for prediction in place of the config's workers
+    _loaded: _Weights | None = None
     compares_in_one_pass = False
 
     def __init__(
-        self, config: Config, settings: LearnerSettings, classes: tuple[str, ...], ranks: Ranks, progress: Progress
+        self, config: Config, settings: LearnerSettings, sample: Dataset, ranks: Ranks, progress: Progress
     ) -> None:
-        self._config, self._settings, self._classes = config, settings, classes
-        self._ranks, self._progress = ranks, progress
+        super().__init__(config, settings, sample, ranks, progress)
         self._bfloat16 = uses_bfloat16(settings.precision, ranks.device)
         self._loading = config.get("val_dataloader") or config.get("test_dataloader") or {}
         self.batch_size: int = self._loading.get("batch_size", 1)
         runner.quiet(MMLogger.get_current_instance())
-
-    @abstractmethod
-    def describe(self) -> str: ...
 
     @abstractmethod
     def _build(self, pretrained: bool = True, labelled: Dataset | None = None) -> Any:
@@ -84,61 +82,59 @@ class EngineLearner(ABC):
         """A table for each request."""
 
     def _hardware(self) -> str:
-        device = self._ranks.device.partition(":")[0]
-        return f"on {self._ranks.size} × {device} in {'bfloat16' if self._bfloat16 else 'float32'}"
+        device = self.ranks.device.partition(":")[0]
+        return f"on {self.ranks.size} × {device} in {'bfloat16' if self._bfloat16 else 'float32'}"
 
     def check_training(self, sample: Dataset) -> None:
         with explained("the config cannot be trained"):
-            runner.check_schedule(self._config, self._model)
-            share_of_batch(self._config.train_dataloader.batch_size, self._ranks)
+            runner.check_schedule(self.config, self._model)
+            share_of_batch(self.config.train_dataloader.batch_size, self.ranks)
             self._training_set(sample, sample.images)[0][0]
-        if self._config.get("load_from"):
-            own, given = self._model.state_dict(), read_checkpoint(self._config.load_from)["state_dict"]
+        if self.config.get("load_from"):
+            own, given = self._model.state_dict(), read_checkpoint(self.config.load_from)["state_dict"]
             fitting = own.keys() & given.keys()
             if len(fitting) < len(own) / 2:  # MMEngine would log it, and train from nothing
-                raise PpalError(f"{self._config.load_from} has only {len(fitting)} of the model's {len(own)} weights")
+                raise PpalError(f"{self.config.load_from} has only {len(fitting)} of the model's {len(own)} weights")
         else:
             with explained("cannot load the pretrained weights, which need a network once (or set load_from)"):
                 self._model.init_weights()
-        scaling, batch = self._config.get("auto_scale_lr") or {}, self._config.train_dataloader.batch_size
+            self._loaded = None
+        scaling, batch = self.config.get("auto_scale_lr") or {}, self.config.train_dataloader.batch_size
         if scaling.get("base_batch_size", batch) != batch and not scaling.get("enable"):
-            self._progress.note(
+            self.progress.note(
                 f"The learning rate is meant for a total batch of {scaling['base_batch_size']}, and this run's "
                 f"is {batch}. auto_scale_lr.enable=True would scale it."
             )
 
-    def log(self, metrics: Mapping[str, float], images: int, folder: Path) -> None:
-        for backend in (self._config.get("visualizer") or {}).get("vis_backends") or []:
+    def log(self, scores: Mapping[str, float], images: int, folder: Path) -> None:
+        for backend in (self.config.get("visualizer") or {}).get("vis_backends") or []:
             if type_name(backend) != "LocalVisBackend":  # results.json is the local record
                 writer = VISBACKENDS.build({**backend, "save_dir": str(folder / "curves")})
-                writer.add_scalars({f"evaluation/{name}": value for name, value in metrics.items()}, images)
+                writer.add_scalars({f"evaluation/{name}": value for name, value in scores.items()}, images)
                 writer.close()
-
-    def prepare(self, images: Sequence[Images], folder: Path) -> None:  # noqa: B027  (most learners have nothing to do)
-        pass
 
     def fit(self, training: Training) -> None:
         labelled, start, hooks = training.labelled, training.start, self._hooks()
         if training.snapshot:
             hooks.append(SnapshotHook(training.folder / SNAPSHOT_FILE))
         if (keeps := training.keeps) and (layers := self._class_rows()):
-            path = keeps.path or Path(self._config.load_from)
-            known = KnownWeights(read_checkpoint(path)["state_dict"], keeps.classes, self._classes, layers)
+            path = keeps.path or Path(self.config.load_from)
+            known = KnownWeights(read_checkpoint(path)["state_dict"], keeps.classes, self.classes, layers)
             labelled, start = self._with_replay(training, known), start or path
             hooks.append(KeepWeightsHook(known, set(labelled.labels[~labelled.ignored].tolist()), loads=start == path))
         set_random_seed(training.seed)
         runner.train(
-            self._build(not (start or self._config.get("load_from")), labelled),
+            self._build(not (start or self.config.get("load_from")), labelled),
             *self._training_set(labelled, training.unlabelled),
             description=self.describe(),
-            config=self._config,
-            settings=self._settings,
+            config=self.config,
+            settings=self.settings,
             folder=training.folder,
             seed=training.seed,
             start=start,
             hooks=hooks,
-            ranks=self._ranks,
-            progress=self._progress,
+            ranks=self.ranks,
+            progress=self.progress,
         )
 
     def _class_rows(self) -> dict[str, ClassRows]:
@@ -150,33 +146,47 @@ class EngineLearner(ABC):
 
         def predict(images: Images) -> Predictions:
             chunks = [images.take(rows) for rows in in_groups(np.arange(len(images)), _REPLAY_CHUNK)]
-            own, request = chunks[self._ranks.index :: self._ranks.size], {"all": Request(self.truth_columns)}
-            shares = self._ranks.each(lambda: [tables["all"] for tables in self.predict(own, request)])
+            own, request = chunks[self.ranks.index :: self.ranks.size], {"all": Request(self.truth_columns)}
+            shares = self.ranks.each(lambda: [tables["all"] for tables in self.predict(own, request)])
             tables = [table for turn in zip_longest(*shares) for table in turn if table]
-            return Predictions.concat(tables or [Predictions.empty([], len(self._classes))])
+            return Predictions.concat(tables or [Predictions.empty([], len(self.classes))])
 
         before = deepcopy(self._model.state_dict())
         self._model.load_state_dict(known.as_teacher(before), strict=False)
-        is_known = np.isin(self._classes, known.known)
+        is_known = np.isin(self.classes, known.known)
         labelled = with_replay(training.labelled, training.unlabelled, is_known, predict, training.seed)
         self._model.load_state_dict(before)
         return labelled
 
-    def load(self, model: Path) -> Floats | None:
+    @classmethod
+    def classes_of(cls, config: Config, checkpoint: Path, given: tuple[str, ...]) -> tuple[str, ...]:
+        return stated_classes(read_checkpoint(checkpoint)) or given
+
+    @classmethod
+    def set_classes(cls, config: Config, classes: tuple[str, ...]) -> None:
+        config.model.pop("num_classes", None)
+
+    def load(self, model: Path) -> Predictor:
+        """There is one network, which holds the weights of the predictor that was last used."""
+        if self._loaded and self._loaded.is_of(model):
+            return self._loaded
+        self._loaded = None
         checkpoint = read_checkpoint(model)
-        known = stated_classes(checkpoint) or self._classes
-        mismatch = PpalError(f"{model} was trained on the classes {some(known)}; the data has {some(self._classes)}")
-        if len(known) == len(self._classes) and known != self._classes:
+        known = stated_classes(checkpoint) or self.classes
+        mismatch = PpalError(f"{model} was trained on the classes {some(known)}; the data has {some(self.classes)}")
+        if len(known) == len(self.classes) and known != self.classes:
             raise mismatch
         with explained(f"{model} does not fit the config's model"):
             try:
                 missing = self._model.load_state_dict(checkpoint["state_dict"], strict=False).missing_keys
             except RuntimeError as error:
                 # Where the weights do fit, a list of another length is only the stock data set's, left in the config.
-                raise (error if known == self._classes else mismatch) from None
+                raise (error if known == self.classes else mismatch) from None
         if missing:
             raise PpalError(f"{model} does not fit the config's model: it lacks {some(missing, 3)}")
-        return checkpoint[DIFFICULTY_KEY]["value"].numpy() if DIFFICULTY_KEY in checkpoint else None
+        difficulty = checkpoint[DIFFICULTY_KEY]["value"].numpy() if DIFFICULTY_KEY in checkpoint else None
+        self._loaded = _Weights(self, model, difficulty)
+        return self._loaded
 
     def predict(self, chunks: Sequence[Images], requests: Mapping[str, Request]) -> Iterator[dict[str, Predictions]]:
         plans = [self._plan(chunk) for chunk in chunks]
@@ -188,7 +198,7 @@ class EngineLearner(ABC):
                     kept += rows
                     with torch.no_grad():
                         parts.append(self._predict_batch([chunk.names[row] for row in rows], batch, requests))
-            parts = parts or [dict.fromkeys(requests, Predictions.empty([], len(self._classes)))]
+            parts = parts or [dict.fromkeys(requests, Predictions.empty([], len(self.classes)))]
             yield {key: Predictions.concat([part[key] for part in parts]).take(np.argsort(kept)) for key in requests}
 
     def _plan(self, chunk: Images) -> list[Ints]:
@@ -204,8 +214,32 @@ class EngineLearner(ABC):
             return ahead(_Batches(chunks, inputs).__getitem__, items, self._loading_threads)
         options: dict[str, Any] = {"sampler": items, "collate_fn": tuple}
         if workers := self._loading.get("num_workers", 0):
-            options |= {"num_workers": workers, "multiprocessing_context": start_method(self._config)}
+            options |= {"num_workers": workers, "multiprocessing_context": start_method(self.config)}
         return iter(DataLoader(_Batches(chunks, inputs), None, **options))
+
+
+class _Weights(Predictor):
+    def __init__(self, learner: EngineLearner, file: Path, difficulty: Floats | None) -> None:
+        self._learner, self._file, self._stamp, self.difficulty = learner, file, _stamp(file), difficulty
+        self.columns, self.batch_size = learner.columns, learner.batch_size
+        self.compares_in_one_pass = learner.compares_in_one_pass
+
+    def is_of(self, file: Path) -> bool:
+        return file == self._file and _stamp(file) == self._stamp
+
+    def predict(self, images: Images) -> Predictions:
+        return next(self.tables([images], {"all": Request(self.columns - {"pretrained"})}))["all"]
+
+    def tables(self, chunks: Sequence[Images], requests: Mapping[str, Request]) -> Iterator[dict[str, Predictions]]:
+        self._learner.load(self._file)
+        return self._learner.predict(chunks, requests)
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = file.expanduser().stat()
+        return status.st_ino, status.st_ctime_ns
+    return None
 
 
 def start_method(config: Config) -> str:

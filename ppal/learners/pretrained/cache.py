@@ -14,14 +14,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from ppal.arrays import Array, Floats, Ints, in_groups, spans
-from ppal.datasets import Images
+from ppal.datasets import Images, released
 from ppal.errors import PpalError, explained
 from ppal.files import write_bytes
 from ppal.learners.ranks import Ranks
 from ppal.predictions import Predictions
 from ppal.progress import Progress
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has other keys, and its vectors are taken over as they are asked for
 _FILE_IMAGES = 1024
 _SHARD_IMAGES = 8192
 
@@ -34,12 +34,6 @@ def fingerprint(*parts: Any) -> str:
     text = json.dumps([part for part in parts if not isinstance(part, np.ndarray)], sort_keys=True, default=str)
     arrays = b"".join(part.tobytes() for part in parts if isinstance(part, np.ndarray))
     return hashlib.sha256(text.encode() + arrays).hexdigest()[:24]
-
-
-def image_keys(images: Images) -> Array:
-    """(N,) 64-bit keys from each image's name in its data set, size and checksum; not from where the data set lies."""
-    facts = zip(images.names, images.sizes.tolist(), images.digests.tolist(), strict=True)
-    return np.frombuffer(b"".join(hashlib.blake2b(ascii(one).encode(), digest_size=8).digest() for one in facts), "<i8")
 
 
 @contextmanager
@@ -97,9 +91,10 @@ class VectorCache:
 
     def get(self, images: Images, compute: Compute, description: str = "embed") -> Stored:
         """All ranks call this, and share out the images that the cache lacks. Any that get no vector are left out."""
-        keys = image_keys(images)
+        keys = images.digests
         if len(self._missing(keys)):
             with sole_use(self._folder, self._ranks):
+                self._ranks.lead(lambda: self._take_over(images))
                 parts = in_groups(missing := self._missing(keys), _FILE_IMAGES)  # another run may have added some
 
                 def work() -> None:
@@ -114,6 +109,15 @@ class VectorCache:
         names, rows, files, places = self._ranks.lead(lambda: self._find(keys))
         ids: list[str | int] = [images.names[row] for row in rows.tolist()]
         return Stored(ids, rows, self._column, [self._folder / name for name in names], files, places)
+
+    def _take_over(self, images: Images) -> None:
+        """Store under their digests the vectors that files of version 1 hold for `images`."""
+        if any(_open(path).metadata()["version"] == "1" for path in self._folder.glob("[0-9a-f]*.safetensors")):
+            images = images.take(np.delete(np.arange(len(images)), self._find(images.digests)[1]))
+            names, rows, files, places = self._find(released.vector_keys(images))
+            old = Stored([], rows, self._column, [self._folder / name for name in names], files, places)
+            for part in in_groups(np.arange(len(rows)), _FILE_IMAGES):
+                self._add(images.digests[rows[part]], old.vectors(part))
 
     def _add(self, keys: Array, vectors: Floats) -> None:
         if not np.isfinite(vectors).all():

@@ -80,8 +80,8 @@ class Embedder:
         self._name, self._options = check_embedder(settings)
         self._precision, self._device = settings.precision, ranks.device
         self._batch_size = 16 if ranks.device == "cpu" else 128
-        recipe = ["pretrained", self._name, self._options.model_dump(), settings.precision]
-        self._cache = VectorCache(cache, recipe, "pretrained", ranks, progress)
+        self.recipe = ["pretrained", self._name, self._options.model_dump(), settings.precision]
+        self._cache = VectorCache(cache, self.recipe, "pretrained", ranks, progress)
 
     def images(self, images: Images) -> Stored:
         """A pool with the column `pretrained`, less the images that cannot be decoded. All ranks call this."""

@@ -11,18 +11,18 @@ from mmengine.config import Config
 from mmengine.hooks import Hook
 from torch import Tensor
 
-from ppal.arrays import Floats, Ints
+from ppal.arrays import Ints
 from ppal.datasets import Dataset, Images
-from ppal.errors import PpalError, explained
+from ppal.errors import explained
 from ppal.learners.engine.checkpoints import read_checkpoint
 from ppal.learners.engine.learner import EngineLearner, Inputs
 from ppal.learners.engine.precision import channels_last
-from ppal.learners.protocol import TASK_COLUMNS, Evaluation, LearnerSettings, Request
+from ppal.learners.protocol import TASK_COLUMNS, LearnerSettings, Request
 from ppal.learners.ranks import Ranks
 from ppal.learners.segmentation.inputs import TrainingSet, padded, whole
 from ppal.learners.segmentation.model import Segmenter, at_size
-from ppal.learners.segmentation.pixels import METRICS, mean_iou, pixel_mean
-from ppal.learners.segmentation.recipes import ModelSection
+from ppal.learners.segmentation.pixels import pixel_mean
+from ppal.learners.segmentation.recipes import ModelSection, compose
 from ppal.predictions import Predictions
 from ppal.progress import Progress
 
@@ -31,15 +31,14 @@ class SegmentationLearner(EngineLearner):
     """Its tables hold means over each image's pixels. For evaluation alone, their instances are `runs` of one label."""
 
     columns: Set[str] = TASK_COLUMNS["segmentation"]
-    truth_columns: Set[str] = frozenset({"runs"})
-    metric_names: Sequence[str] = METRICS
+    task = "segmentation"
     compares_in_one_pass = True
     _earlier: Any = None
 
     def __init__(
         self, config: Config, settings: LearnerSettings, sample: Dataset, ranks: Ranks, progress: Progress
     ) -> None:
-        super().__init__(config, settings, sample.classes, ranks, progress)
+        super().__init__(config, settings, sample, ranks, progress)
         self._section = ModelSection.parse("model", config.model)
         with explained(f"the config does not give a working {self._section.backbone}"), torch.no_grad():
             self._model = self._build().eval()
@@ -48,11 +47,9 @@ class SegmentationLearner(EngineLearner):
     def describe(self) -> str:
         return f"{self._section.backbone} under a pyramid decoder at {self._section.size} pixels {self._hardware()}"
 
-    def evaluate(self, predictions: Predictions, truth: Dataset) -> Evaluation:
-        return mean_iou(predictions, truth)
-
-    def measure_difficulty(self, predictions: Predictions, truth: Dataset) -> Floats:
-        raise PpalError("segmentation has no class difficulty")
+    @classmethod
+    def compose(cls, own: Config, model: str | None, options: Mapping[str, Any]) -> Config:
+        return compose(own, options)
 
     def predict(self, chunks: Sequence[Images], requests: Mapping[str, Request]) -> Iterator[dict[str, Predictions]]:
         self._earlier = None
@@ -62,14 +59,14 @@ class SegmentationLearner(EngineLearner):
         return super().predict(chunks, requests)
 
     def _build(self, pretrained: bool = True, labelled: Dataset | None = None) -> Segmenter:
-        model = Segmenter(self._section, len(self._classes), self._settings.addons, self._bfloat16, pretrained)
+        model = Segmenter(self._section, len(self.classes), self.settings.addons, self._bfloat16, pretrained)
         if self._bfloat16:
             channels_last(model)
-        return model.to(self._ranks.device)
+        return model.to(self.ranks.device)
 
     def _training_set(self, labelled: Dataset, unlabelled: Images) -> tuple[Any, Ints]:
         others = (unlabelled or labelled.images) if self._model.addons.uses_unlabelled else None
-        return TrainingSet(self._section, self._settings.flip, labelled, others), np.zeros(len(labelled), np.int64)
+        return TrainingSet(self._section, self.settings.flip, labelled, others), np.zeros(len(labelled), np.int64)
 
     def _hooks(self) -> list[Hook]:
         return []
@@ -79,7 +76,7 @@ class SegmentationLearner(EngineLearner):
 
     def _predict_batch(self, names: list[str], batch: Any, requests: Mapping[str, Request]) -> dict[str, Predictions]:
         wanted = {column for request in requests.values() for column in request.columns}
-        inputs = padded(batch["inputs"]).to(self._ranks.device)
+        inputs = padded(batch["inputs"]).to(self.ranks.device)
         now, before = self._model.network(inputs), self._earlier and self._earlier.network(inputs)
         means: dict[str, list[Tensor]] = {column: [] for column in wanted if column.startswith("pixel_")}
         runs = [(inputs.new_zeros(0), inputs.new_zeros(0))] * len(names)
@@ -99,7 +96,7 @@ class SegmentationLearner(EngineLearner):
             [len(found) for found, _ in runs],
             labels,
             np.ones(len(labels)),
-            num_classes=len(self._classes),
+            num_classes=len(self.classes),
             image_columns={"embedding": now.stages[0]} | {name: torch.stack(values) for name, values in means.items()},
             instance_columns={"runs": lengths},
         )

@@ -6,10 +6,9 @@ from torch import Tensor
 
 from ppal.arrays import spans
 from ppal.datasets import IGNORED, Dataset
+from ppal.learners.metrics import names
 from ppal.learners.protocol import Evaluation
 from ppal.predictions import Predictions
-
-METRICS = ("mIoU", "pixel_accuracy")
 
 
 def pixel_mean(column: str, probs: Tensor, before: Tensor | None) -> Tensor:
@@ -34,4 +33,4 @@ def mean_iou(predictions: Predictions, truth: Dataset) -> Evaluation:
     union = confusion.sum(0) + confusion.sum(1) - right
     per_class = {truth.classes[label]: float(right[label] / union[label]) for label in np.flatnonzero(union)}
     values = float(np.mean(list(per_class.values()) or 0)), float(right.sum() / max(1, int(confusion.sum())))
-    return Evaluation(dict(zip(METRICS, values, strict=True)), per_class)
+    return Evaluation(dict(zip(names("segmentation"), values, strict=True)), per_class)

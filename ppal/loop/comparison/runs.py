@@ -14,7 +14,7 @@ import torch
 from ppal.errors import PpalError, unknown
 from ppal.files import atomic
 from ppal.learners.addons import OPEN_SET
-from ppal.learners.engine.configs import read_config
+from ppal.learners.engine.configs import read_config, users_modules
 from ppal.learners.protocol import MODEL_FILE, SNAPSHOT_FILE
 from ppal.loop import experiment
 from ppal.loop.comparison.layout import CACHE_FOLDER, Comparison, run_folder
@@ -100,6 +100,7 @@ def make(comparison: Comparison, label: str, seed: int, options: Mapping[str, An
     _run(comparison, label, seed, options, progress, adopt)
 
 
+@users_modules()
 def _run(
     comparison: Comparison,
     label: str,
