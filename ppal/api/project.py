@@ -10,6 +10,7 @@ from pydantic import Field
 
 from ppal import project as core
 from ppal.api.arguments import checked
+from ppal.api.options import as_options
 from ppal.defaults import MIN_SCORE
 from ppal.errors import PpalError
 from ppal.labeling import Batch
@@ -101,6 +102,7 @@ class Project:
         model: str | None = None,
         frozen: bool = False,
         labelled: PathLike | None = None,
+        val_data: PathLike | None = None,
         holdout: float | None = None,
         strategy: str | None = None,
         initial_strategy: str | None = None,
@@ -123,7 +125,9 @@ class Project:
             model: For classification: a timm model's name.
             frozen: For classification: train only a head, on cached embeddings.
             labelled: Data that is labelled already, in any format that ppal reads.
-            holdout: The share of the labels that models are scored on and not trained on. By default 0.2.
+            val_data: A validation set, fixed for the project's life. By default `labelled`'s own, if it has one.
+            holdout: The share of the labels that models are scored on and not trained on, in place of a validation
+                set. By default 0.2 where there is none.
             strategy: How to pick with a model; see `ppal strategies`. By default `auto`.
             initial_strategy: How to pick while there is no model. By default `random`.
             flip: Whether training mirrors images.
@@ -131,9 +135,7 @@ class Project:
             options: Overrides of the config by dotted key, such as `{"train_cfg.max_epochs": 6}`.
             progress: Receives notes and the progress of long jobs.
         """
-        options = (options or {}) | _settings(
-            strategy=strategy, initial_strategy=initial_strategy, flip=flip, seed=seed
-        )
+        options = as_options(options, strategy=strategy, initial_strategy=initial_strategy, flip=flip, seed=seed)
         options |= ({"model.backbone": model} if model else {}) | ({"model.frozen": True} if frozen else {})
         made = creation.create(
             Path(folder),
@@ -144,6 +146,7 @@ class Project:
             detector=_text(detector),
             checkpoint=_path(checkpoint),
             labelled=_path(labelled),
+            val_data=_path(val_data),
             holdout=holdout,
             options=options,
             progress=progress,
@@ -155,6 +158,8 @@ class Project:
         self,
         budget: int | str | None = None,
         *,
+        predictions: PathLike | None = None,
+        index: PathLike | None = None,
         add_classes: Classes | None = None,
         strategy: str | None = None,
         initial_strategy: str | None = None,
@@ -164,7 +169,11 @@ class Project:
         """Train if new labels have come, then pick a batch and write it out for Label Studio and CVAT.
 
         Args:
-            budget: The size of the batch: `100` images, `"2%"` or `"500boxes"`. By default the config's `al.budget`.
+            budget: The size of the batch: `100` images, `"2%"` of all images or `"500boxes"`. By default the
+                config's `al.budget`.
+            predictions: Another model's predictions, which then pick and pre-annotate, and nothing is trained: COCO
+                results, a folder of YOLO files with scores, or ppal's shards.
+            index: A COCO file that explains the ids in `predictions`.
             add_classes: New classes, from this batch on, in any form that `create` takes.
             strategy: The strategy for this batch only.
             initial_strategy: How to pick this batch if there is no model.
@@ -174,23 +183,28 @@ class Project:
         Returns:
             The batch; or None if the model has reached the config's `al.target`.
         """
-        made = self._advance(
+        made = batches.launch_next(
+            self.folder,
             processes,
+            self._progress,
             budget="" if budget is None else budget,
-            options=_settings(strategy=strategy, initial_strategy=initial_strategy),
+            options=as_options(None, strategy=strategy, initial_strategy=initial_strategy),
             add_classes=_classes(add_classes),
             min_score=min_score,
+            predictions=_path(predictions),
+            index=_path(index),
         )
         return BatchFolder(*made) if made else None
 
     @checked
-    def train(self, *, processes: Count | None = None) -> None:
+    def train(self, *, everything: bool = False, processes: Count | None = None) -> None:
         """Train on the labels that have come, and pick nothing. `status` has the scores.
 
         Args:
+            everything: Train on the held-out labels too, for a last model. That one gets no score.
             processes: How many processes to run. By default one for each GPU.
         """
-        self._advance(processes, budget=None)
+        batches.launch_next(self.folder, processes, self._progress, budget=None, everything=everything)
 
     @checked
     def import_answers(
@@ -353,13 +367,6 @@ class Project:
         """
         self._core.relink(_path(images), _path(labelled), self._progress)
 
-    def _advance(self, processes: int | None, **arguments: Any) -> tuple[Path, Batch] | None:
-        return batches.launch_next(self.folder, processes, self._progress, **arguments)
-
-
-def _settings(**values: Any) -> dict[str, Any]:
-    return {f"al.{name}": value for name, value in values.items() if value is not None}
-
 
 def _path(value: PathLike | None) -> Path | None:
     return None if value is None else Path(value)
@@ -369,8 +376,8 @@ def _text(value: PathLike | None) -> str | None:
     return None if value is None else str(value)
 
 
-def _classes(value: Classes | None) -> str | None:
-    return ",".join(value) if isinstance(value, list | tuple) else _text(value)
+def _classes(value: Classes | None) -> str | Sequence[str] | None:
+    return str(value) if isinstance(value, Path) else value
 
 
 def _listed(value: PathLike | Sequence[PathLike] | None) -> list[str]:

@@ -44,7 +44,12 @@ def init(
     model: Annotated[str | None, Option(help="For classification: a timm model.")] = None,
     frozen: Annotated[bool, Option("--frozen", help="For classification: train a head on cached embeddings.")] = False,
     labelled: shared.Labelled = None,
-    holdout: Annotated[float | None, Option(help="The share of the labels to score models on. Default: 0.2.")] = None,
+    val_data: Annotated[
+        Path | None, Option(metavar="PATH", help="A fixed validation set. Default: --labelled's own.")
+    ] = None,
+    holdout: Annotated[
+        float | None, Option(help="With no validation set: the share of the labels to score models on. Default: 0.2.")
+    ] = None,
     strategy: shared.Strategy = None,
     initial_strategy: InitialStrategy = None,
     flip: Annotated[bool | None, Option("--flip/--no-flip", help="Mirror images in training.")] = None,
@@ -63,6 +68,7 @@ def init(
         model=model,
         frozen=frozen,
         labelled=labelled,
+        val_data=val_data,
         holdout=holdout,
         strategy=strategy,
         initial_strategy=initial_strategy,
@@ -78,7 +84,16 @@ def init(
 @app.command("next")
 def next_(
     folder: Folder,
-    budget: shared.Budget,
+    budget: Annotated[
+        str | None, Option(help="The size of the batch: 100, 2% or 500boxes. Default: al.budget.")
+    ] = None,
+    predictions: Annotated[
+        Path | None,
+        Option(metavar="PATH", help="In place of training: COCO results, a folder of YOLO files, or shards."),
+    ] = None,
+    index: Annotated[
+        Path | None, Option(metavar="FILE", help="A COCO file that explains the predictions' ids.")
+    ] = None,
     add_classes: Annotated[str | None, Option(metavar="a,b", help="New classes, from this batch on.")] = None,
     strategy: shared.Strategy = None,
     initial_strategy: InitialStrategy = None,
@@ -88,6 +103,8 @@ def next_(
     """Train if new labels have come, then pick a batch and write it out for Label Studio and CVAT."""
     made = _open(folder).next(
         budget,
+        predictions=predictions,
+        index=index,
         add_classes=add_classes,
         strategy=strategy,
         initial_strategy=initial_strategy,
@@ -99,9 +116,13 @@ def next_(
 
 
 @app.command()
-def train(folder: Folder, processes: shared.Processes = None) -> None:
+def train(
+    folder: Folder,
+    everything: Annotated[bool, Option("--all", help="Use the held-out labels too, for a last model.")] = False,
+    processes: shared.Processes = None,
+) -> None:
     """Train on the labels that have come, and pick nothing."""
-    _open(folder).train(processes=processes)
+    _open(folder).train(everything=everything, processes=processes)
     status(folder)
 
 

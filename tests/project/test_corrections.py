@@ -3,17 +3,14 @@
 import json
 import random
 import shutil
-from dataclasses import replace
 
 import pytest
 from mmengine.config import Config
 
 import ppal
 from ppal import datasets
-from ppal.progress import Progress
 from ppal.project import Project
 from ppal.project.fingerprints import label_prints
-from ppal.project.labelled import add_labelled
 from ppal.project.renames import ClassNames
 from tests.project.annotator import dump, picks_of, succeeds
 from tests.project.scenes import (
@@ -265,12 +262,50 @@ def test_push_sends_a_review_until_it_is_answered(work, project, monkeypatch):
         project.push(token="t")
 
 
-def test_status_counts_the_validation_images_that_training_has_near_copies_of(work, project, tmp_path):
+def test_status_counts_the_validation_images_that_training_has_near_copies_of(tmp_path):
+    for seed in range(4):
+        save(picture(seed), tmp_path / f"images/{seed}.png")
     files = [save(frames_of(seed)[1], tmp_path / f"val/{seed}.png") for seed in (0, 8, 9)]
-    labels, _ = datasets.load_all(write_labelled(tmp_path / "val", files))
-    labels = replace(labels, images=replace(labels.images, names=[f"../val/{file.name}" for file in files]))
-    add_labelled(inner := Project.open(work), labels, tmp_path / "val", 0, [True] * 3, Progress())
-    inner.update(labelled=inner.description.labelled, holdout=0)
+    project = ppal.Project(work := start(tmp_path, "--val-data", write_labelled(tmp_path / "val", files)))
     assert project.status()["notes"] == []
     send(project, pick(work))
     assert "1 of the 3 validation images" in project.status()["notes"][0]
+
+
+def test_a_renamed_class_is_trained_again_and_a_last_model_takes_all_labels(work, project, tmp_path):
+    send(project, pick(work))
+    project.train()
+    project.classes({"square": "tile"})
+    assert project.status()["untrained"] == 3
+    succeeds("project", "train", work, "--all")
+    status = project.status()
+    assert [one["images"] for one in status["rounds"]] == [3, 4] and status["untrained"] == 0
+    assert "has not seen" not in succeeds("project", "export", work, tmp_path / "out")
+    assert Config.fromfile(tmp_path / "out/config.py").train_dataloader.dataset.metainfo.classes == ("tile", "other")
+
+
+def test_saved_predictions_pre_annotate_and_only_answers_become_labels(work, project, tmp_path):
+    saved = yolo_labels(tmp_path / "saved", sorted((tmp_path / "images").iterdir()))
+    for file in saved.glob("[0-9].txt"):
+        file.write_text(file.read_text() + " 0.9")
+    succeeds("project", "next", work, "--predictions", saved, "--budget", 3)
+    batch = work / "batches/batch-001"
+    back = yolo_labels(tmp_path / "back", sorted((batch / "label-studio/images").iterdir()))
+    assert project.import_answers(back).tally == dict(pending=3)
+    assert project.import_answers(back, reviewed=True).tally == dict(labelled=3)
+    assert {one["label"]["origin"] for one in project.labels().values()} == {"accepted pre-annotation"}
+
+
+def test_a_checkpoints_pre_annotations_follow_a_change_of_classes(images, model, tmp_path):
+    succeeds("project", "init", work := tmp_path / "work", "--images", images, *model)
+    project = ppal.Project(work)
+    before = project.next(4, strategy="random", min_score=0).batch
+    project.release("batch-001")
+    project.classes({"1": "one", "2": "3"}, drop="0")
+    after = project.next(len(list(images.iterdir())), strategy="random", min_score=0).batch
+    now = dict(zip(after.images.names, after.suggested, strict=True))
+    mapping = {"0": None, "1": "one", "2": "3"}
+    for name, boxes in zip(before.images.names, before.suggested, strict=True):
+        best = next(box for box in sorted(boxes, key=lambda box: -box[2]) if box[0] != "0")
+        assert mapping.get(best[0], best[0]) in {box[0] for box in now[name]}
+    assert after.classes == ("one", *"3456789")
