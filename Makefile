@@ -21,6 +21,7 @@ test-slow: $(READY)
 	$(PYTEST) -m slow
 
 test-label-studio: $(READY) $(LABEL_STUDIO_ENV)/bin/label-studio
+	$(BIN)/pip install --quiet --editable '.[label-studio]' playwright
 	LABEL_STUDIO_ENV=$(LABEL_STUDIO_ENV) OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/labeling/check_label_studio.py
 
 test-datumaro: $(READY) $(DATUMARO_ENV)/bin/datum
@@ -45,7 +46,7 @@ $(READY): pyproject.toml setup.py
 
 $(LABEL_STUDIO_ENV)/bin/label-studio: | $(READY)
 	$(TOOLS_PYTHON) -m venv $(LABEL_STUDIO_ENV)
-	$(LABEL_STUDIO_ENV)/bin/pip install --quiet 'label-studio==1.23.*' playwright
+	$(LABEL_STUDIO_ENV)/bin/pip install --quiet 'label-studio==1.23.*'
 
 $(DATUMARO_ENV)/bin/datum: | $(READY)
 	$(TOOLS_PYTHON) -m venv $(DATUMARO_ENV)

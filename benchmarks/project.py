@@ -1,12 +1,14 @@
 """The commands of a project on a folder of many image files, each in a process of its own.
 
 The detector is the demo's, and it scores a sample of the pool (`al.subset`), so the times are those of the ledger and
-the folder. `pass_memory.py` measures the pass itself.
+the folder. `pass_memory.py` measures the pass itself. `--beside` times another checkout's code on the same files.
 """
 
 import argparse
 import io
 import json
+import os
+import sys
 import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -43,6 +45,18 @@ def write_answers(batch: Path, file: Path) -> None:
     file.write_text(json.dumps([task | {"annotations": [{"id": 1, "result": result}]} for task in tasks]))
 
 
+def read_all(folder: Path) -> str:
+    """What the disk allows a first scan."""
+
+    def read() -> None:
+        for place, _, names in os.walk(folder):
+            for name in names:
+                with open(f"{place}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+                    file.read()
+
+    return f"{seconds(read):.1f} s"
+
+
 def command(*arguments: object) -> str:
     def call() -> None:
         try:
@@ -54,9 +68,9 @@ def command(*arguments: object) -> str:
         return f"{seconds(call):.1f} s, {peak_gb():.1f} GB"
 
 
-def measure(folder: Path, count: int) -> dict[str, str]:
-    write_images(folder, count)
-    work, images, answers = folder / "work", ["--images", folder / "images"], folder / "answers.json"
+def measure(folder: Path) -> dict[str, str]:
+    folder.mkdir()
+    work, images, answers = folder / "work", ["--images", folder.parent / "images"], folder / "answers.json"
     recipe = ["--classes", "digit", "--config", "ppal::quick/demo.py", "--cfg-options", *OPTIONS]
     times = {"project init": in_child(command, "project", "init", work, *images, *recipe)}
     times["project next, with no model"] = in_child(command, "project", "next", work, "--budget", 200)
@@ -75,14 +89,23 @@ def measure(folder: Path, count: int) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, nargs="+", default=[100_000, 1_000_000])
-    sizes, columns = parser.parse_args().images, []
-    for count in sizes:
-        with tempfile.TemporaryDirectory() as folder:
-            columns.append(measure(Path(folder), count))
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT")
+    args, columns = parser.parse_args(), {}
+    for count in args.images:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            os.environ["XDG_CACHE_HOME"] = scratch
+            write_images(folder, count)
+            bare = {"a bare read of every file": read_all(folder / "images")}
+            columns[f"{count:,} images"] = bare | measure(folder / "own")
+            if args.beside:
+                sys.path.insert(0, str(args.beside))  # which the commands' processes inherit
+                columns[f"{count:,}, the other checkout"] = bare | measure(folder / "other")
+                sys.path.pop(0)
     print(hardware())
-    header("command, with batches of 200", *(f"{count:,} images" for count in sizes))
-    for name in columns[0]:
-        row(f"`{name}`", *(times[name] for times in columns))
+    header("command, with batches of 200", *columns)
+    for name in next(iter(columns.values())):
+        row(name, *(times[name] for times in columns.values()))
 
 
 if __name__ == "__main__":

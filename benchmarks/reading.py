@@ -1,17 +1,19 @@
 """Time reading a COCO-sized file against pycocotools, and every other reader and export at two sizes.
 
 The files are made up, and are read from the page cache. pycocotools is timed on loading and indexing alone; we also
-check every box, sort the images and hold 20% out. pycocotools opens no image, so their headers are timed apart.
+check every box, sort the images and hold 20% out. pycocotools opens no image. We digest and decode each one the first
+time, and after that only look at its stamp, so both readings are timed.
 """
 
 import argparse
 import io
 import json
+import os
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
-from unittest.mock import patch
 from zipfile import ZipFile
 
 import msgspec
@@ -22,20 +24,23 @@ from pycocotools.coco import COCO
 
 from ppal import Predictions, datasets, labeling
 from ppal.arrays import spans
-from ppal.datasets.images import inspect
+from ppal.datasets.groups import SIGNATURE_WIDTH, find_groups
 from ppal.predictions.coco import read_results
 
 WIDTH, HEIGHT, BOXES = 640, 480, 7
 CLASSES = tuple(f"class {number:02d}" for number in range(80))
 
 
-def write_images(folder: Path, count: int, pixels: np.ndarray) -> list[str]:
-    """JPEG files that differ in their last bytes."""
-    encoded, names = io.BytesIO(), [f"{number:012d}.jpg" for number in range(count)]
-    Image.fromarray(pixels).save(encoded, "JPEG", optimize=True)
+def write_images(folder: Path, count: int, grain: tuple[int, int] = (4, 5)) -> list[str]:
+    """JPEG files that differ in their last bytes, and show a thousand pictures with so many patches down and across."""
+    rng, names, pictures = np.random.default_rng(0), [f"{number:012d}.jpg" for number in range(count)], []
+    for _ in range(min(count, 1000)):
+        patches = Image.fromarray(rng.integers(256, size=(*grain, 3), dtype=np.uint8))
+        patches.resize((WIDTH, HEIGHT)).save(encoded := io.BytesIO(), "JPEG", optimize=True)
+        pictures.append(encoded.getvalue())
     folder.mkdir(parents=True)
-    for name in names:
-        (folder / name).write_bytes(encoded.getvalue() + name.encode())
+    for number, name in enumerate(names):
+        (folder / name).write_bytes(pictures[number % len(pictures)] + name.encode())
     return names
 
 
@@ -47,7 +52,7 @@ def random_boxes(rng: np.random.Generator, count: int) -> np.ndarray:
 def write_coco(folder: Path, images: int, boxes: int) -> None:
     """As in COCO 2017: ids with gaps, boxes in no order, and polygons of 27 points on average."""
     rng = np.random.default_rng(0)
-    names = write_images(folder / "images", images, np.zeros((HEIGHT, WIDTH), np.uint8))
+    names = write_images(folder / "images", images)
     polygons = [msgspec.Raw(json.dumps([rng.uniform(0, 480, 2 * n).round(2).tolist()]).encode()) for n in range(4, 51)]
     polygons = [msgspec.Raw(bytes(polygon).replace(b" ", b"")) for polygon in polygons]
     columns = rng.integers(images, size=boxes) * 3, rng.integers(80, size=boxes) * 2 + 1, random_boxes(rng, boxes)
@@ -77,19 +82,16 @@ def theirs(path: Path) -> tuple[float, float, np.ndarray]:
 
 
 def ours(path: Path) -> tuple[float, float, float, np.ndarray]:
-    """Seconds without the headers and with them, peak memory, and a row for each box."""
-    found = []
-    whole = seconds(lambda: found.append(datasets.load(path)))
-    peak, data = peak_gb(), datasets.Dataset.concat([found[0].train, found.pop().val])
-    headers = {file: inspect(file) for file in data.images.paths}
-    with patch("ppal.datasets.assemble.inspect", headers.__getitem__):
-        alone = seconds(lambda: datasets.load(path))
+    """Seconds of a later reading and of the first, peak memory, and a row for each box."""
+    first, found = seconds(lambda: datasets.load(path)), []
+    later = seconds(lambda: found.append(datasets.load(path)))
+    peak, data = peak_gb(), found[0].drawn_from
     data = data.take(np.argsort(data.images.names))
     images = np.repeat([int(name[:-4]) for name in data.images.names], data.counts)
     sides = data.boxes[:, 2:] - data.boxes[:, :2]
     return (
-        alone,
-        whole,
+        later,
+        first,
         peak,
         np.column_stack([images, data.labels, data.boxes[:, :2], sides, data.ignored, data.areas]),
     )
@@ -99,18 +101,18 @@ def compare_coco(folder: Path, images: int, boxes: int) -> None:
     in_child(write_coco, folder, images, boxes)
     path = folder / "instances.json"
     baseline, their_peak, expected = in_child(theirs, path)
-    alone, whole, peak, found = in_child(ours, path)
+    later, first, peak, found = in_child(ours, path)
     np.testing.assert_allclose(found, expected, atol=1e-9)
     header(f"{images:,} images, {boxes:,} boxes, {path.stat().st_size / 1e6:.0f} MB", "seconds", "speed-up", "peak GB")
     row("pycocotools: load and index", f"{baseline:.2f}", "", f"{their_peak:.2f}")
-    row("ppal: read, check and split, to the same boxes", f"{alone:.2f}", f"{baseline / alone:.1f}×", "")
-    row("ppal: that, and every image's header and tail", f"{whole:.2f}", f"{baseline / whole:.1f}×", f"{peak:.2f}")
+    row("ppal, the first time", f"{first:.2f}", f"{baseline / first:.2f}×", f"{peak:.2f}")
+    row("ppal, after that", f"{later:.2f}", f"{baseline / later:.1f}×", "")
 
 
 def reading_jobs(folder: Path, count: int) -> Iterator[tuple[str, Callable[[], object]]]:
     """Each reader, on `count` images with seven boxes each."""
     rng = np.random.default_rng(1)
-    names = write_images(folder / "images", count, np.zeros((HEIGHT, WIDTH), np.uint8))
+    names = write_images(folder / "images", count)
     boxes, labels = random_boxes(rng, count * BOXES), rng.integers(len(CLASSES), size=count * BOXES).tolist()
     corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]).round(2).tolist()
     shares = (boxes / [WIDTH, HEIGHT, WIDTH, HEIGHT]).tolist()
@@ -147,8 +149,10 @@ def reading_jobs(folder: Path, count: int) -> Iterator[tuple[str, Callable[[], o
     (folder / "masks").rename(folder / "segmentation/masks")
 
     scanned, (labelled, _) = datasets.scan(folder / "images"), datasets.load_all(folder / "cvat.xml")
-    yield "scan raw images", lambda: datasets.scan(folder / "images")
-    yield "scan them again", lambda: datasets.scan(folder / "images", scanned.headers)
+    yield "scan raw images", lambda: datasets.scan(folder / "images", folder / uuid.uuid4().hex)
+    yield "scan them again", lambda: datasets.scan(folder / "images")
+    signatures = (rng.normal(size=(10 * count, SIGNATURE_WIDTH)) / 9).astype(np.float16)
+    yield "group ten times as many signatures", lambda: find_groups(signatures)
     yield "write COCO", lambda: datasets.write_coco(labelled, folder / "coco.json")
     sources = {"COCO": "coco.json", "VOC": "Annotations", "YOLO": "yolo.yaml", "CVAT XML": "cvat.xml"}
     sources |= {"Label Studio JSON": "tasks.json", "CSV": "labels.csv", "masks": "segmentation"}
@@ -160,8 +164,7 @@ def reading_jobs(folder: Path, count: int) -> Iterator[tuple[str, Callable[[], o
 def batch_jobs(folder: Path, count: int) -> Iterator[tuple[str, Callable[[], object]]]:
     """A batch of `count` images of about 100 kB, with seven pre-annotations each, which all come back accepted."""
     rng = np.random.default_rng(2)
-    pixels = np.asarray(Image.fromarray(rng.integers(256, size=(160, 200, 3), dtype=np.uint8)).resize((WIDTH, HEIGHT)))
-    names = write_images(folder / "images", count, pixels)
+    names = write_images(folder / "images", count, (160, 200))
     boxes = random_boxes(rng, count * BOXES)
     boxes[:, 2:] += boxes[:, :2]
     columns = [BOXES] * count, rng.integers(80, size=len(boxes)), rng.random(len(boxes))
@@ -183,6 +186,7 @@ def main() -> None:
     scale = parser.parse_args().scale
     print(hardware())
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["XDG_CACHE_HOME"] = scratch
         compare_coco(Path(scratch, "coco"), round(118_000 * scale), round(860_000 * scale))
         for jobs, usual in ((reading_jobs, 1000), (batch_jobs, 100)):
             sizes = [max(5, round(usual * scale)) * times for times in (1, 10)]

@@ -2,7 +2,6 @@ import os
 import secrets
 import socket
 import subprocess
-import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -28,8 +27,6 @@ def sent(tmp_path_factory):
 def server(tmp_path_factory):
     """A Label Studio server on loopback, from the environment that `make test-label-studio` makes."""
     environment = Path(os.environ["LABEL_STUDIO_ENV"]).resolve()
-    # Last on the path, it lends the SDK and leaves our own NumPy and OpenCV in place.
-    sys.path += map(str, environment.glob("lib/python*/site-packages"))
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
