@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from ppal.arrays import Array, Ints, in_groups
-from ppal.datasets.images import BadImage, failure, inspect
+from ppal.datasets.images import BadImage, read_whole
 from ppal.errors import PpalError
 from ppal.files import write_bytes
 from ppal.progress import Progress
@@ -126,11 +126,10 @@ def identify(paths: Sequence[str], memo_file: Path | None, progress: Progress, p
     def read(rows: Ints) -> int:
         for row in rows.tolist():
             try:
-                table[row, :4] = *inspect(paths[row])[:3], file_digest(paths[row])
+                header, content = read_whole(paths[row])
+                table[row, :4] = *header[:3], digest_of(content)
             except BadImage as error:
                 faults[row] = error
-            except OSError as error:
-                faults[row] = failure(paths[row], error)
         return len(rows)
 
     def remember(done: int) -> None:

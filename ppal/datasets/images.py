@@ -15,6 +15,7 @@ import io
 import os
 import stat
 import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 from unicodedata import normalize
@@ -65,6 +66,13 @@ def inspect(path: str) -> Header:
     """Raises `BadImage`, also for a file that is cut short. Pixels are decoded only where the header leaves a doubt."""
     stored = _examine(path)
     return Header(stored.width, stored.height, stored.bits, stored.orientation)
+
+
+def read_whole(path: str) -> tuple[Header, bytes]:
+    """`inspect`, and the very bytes that the header is of."""
+    content: list[bytes] = []
+    stored = _examine(path, content.append)
+    return Header(stored.width, stored.height, stored.bits, stored.orientation), content[0]
 
 
 def decode(path: str) -> Array:
@@ -119,15 +127,19 @@ def _ordinary(stored: Stored) -> bool:
     return not stored.deep and stored.turn == 1 and stored.format != "HEIF"
 
 
-def _examine(path: str) -> Stored:
+def _examine(path: str, keep: Callable[[bytes], None] | None = None) -> Stored:
     try:
         status = os.stat(path)  # noqa: PTH116  (a hot path)
         if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
             raise Refused("unreadable: not a regular file")
         if not 0 < status.st_size <= MAX_IMAGE_BYTES:
             raise Refused(f"past the limit of {MAX_IMAGE_BYTES // 2**30} GiB" if status.st_size else "empty")
-        with open(path, "rb", buffering=TAIL) as file:  # noqa: PTH123
-            stored = _header(file, status.st_size)
+        with open(path, "rb", buffering=0 if keep else TAIL) as file:  # noqa: PTH123
+            if keep:
+                keep(content := file.read())
+                stored = read_header(io.BytesIO(content), len(content))
+            else:
+                stored = _header(file, status.st_size)
         if not 0 < stored.width * stored.height <= MAX_PIXELS:
             raise Refused(_TOO_LARGE if stored.width * stored.height > 0 else "corrupt")
     except Exception as error:  # the parsers raise many kinds

@@ -26,8 +26,8 @@ def test_a_second_scan_reads_only_what_was_touched_even_if_length_and_time_are_a
     for old, new in (("0.bmp", "spare"), ("1.bmp", "0.bmp"), ("spare", "1.bmp")):
         (folder / old).rename(folder / new)
     os.utime(save(picture(9), folder / "2.bmp"), (1e9, 1e9))
-    digest = identity.file_digest
-    monkeypatch.setattr(identity, "file_digest", lambda path: read.append(path[-5:]) or digest(path))
+    read_whole = identity.read_whole
+    monkeypatch.setattr(identity, "read_whole", lambda path: read.append(path[-5:]) or read_whole(path))
     second = datasets.scan(folder, memo).images.digests
     assert read == ["0.bmp", "1.bmp", "2.bmp"]
     assert second[[1, 0, 3]].tolist() == first[[0, 1, 3]].tolist() and second[2] not in first
