@@ -9,7 +9,7 @@ from ppal.api.options import as_options
 lazy from ppal.learners.engine.configs import parse_options
 
 Config = Annotated[str | None, Argument(help="An MMEngine config. Without one, a quick CPU recipe is used.")]
-Data = Annotated[str | None, Option(metavar="PATH", help="COCO, VOC, YOLO, class folders, a CSV or masks.")]
+Data = Annotated[str | None, Option(metavar="PATH", help="COCO, VOC, YOLO, labelme, class folders and more.")]
 ValData = Annotated[str | None, Option(metavar="PATH", help="Default: the data's own split, or a hold-out.")]
 Detector = Annotated[
     str | None, Option(help="faster-rcnn, retinanet, ssd, fcos, atss (default), ddod, or an MMDetection config.")

@@ -14,7 +14,7 @@ CONFIG_FILE = "config.py"
 
 
 @contextmanager
-def locked(folder: Path, name: str = "lock") -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
     """Hold the folder, or refuse if another process does.
 
     SQLite's lock serves on every platform. It ends with the process that took it, even when that is killed, and
@@ -28,7 +28,7 @@ def locked(folder: Path, name: str = "lock") -> Iterator[None]:
                 )
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = sqlite3.connect(folder / name, timeout=0, isolation_level=None)
+        lock = sqlite3.connect(folder / "lock", timeout=0, isolation_level=None)
         lock.execute("PRAGMA journal_mode = OFF")
         lock.execute("BEGIN EXCLUSIVE")
     except (OSError, sqlite3.Error) as error:

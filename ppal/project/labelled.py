@@ -30,9 +30,11 @@ def add_labelled(
     """
     rows, looks = decodable(labels, progress)
     labels = labels.take(np.array(rows, np.int64))
-    classes = list(labels.classes) if labels.task == "detection" else None
-    entries = to_entries(labels).items()
-    votes = [Vote("labelled", entry, classes, {"tool": ["labelled"], "file": [name]}) for name, entry in entries]
+    votes = []
+    for (name, entry), unchecked in zip(to_entries(labels).items(), labels.unchecked_classes().tolist(), strict=True):
+        checked = [one for one, is_unchecked in zip(labels.classes, unchecked, strict=True) if not is_unchecked]
+        classes = checked if labels.task == "detection" else None
+        votes.append(Vote("labelled", entry, classes, {"tool": ["labelled"], "file": [name]}))
     project.ledger.record_given(labels.images, votes, looks, holdout, [validation[row] for row in rows])
     project.description = project.description.model_copy(update={"labelled": places_with(project, labels, given_path)})
 

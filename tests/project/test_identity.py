@@ -10,6 +10,7 @@ from ppal.project import Project, batches
 from ppal.project.survey import Survey
 from tests.project.annotator import picks_of, status_of, succeeds
 from tests.project.scenes import (
+    RECIPE,
     assert_no_scene_on_both_sides,
     counts,
     exported,
@@ -131,3 +132,8 @@ def test_images_labelled_before_a_class_came_do_not_deny_it(work, tmp_path):
     train, _ = Survey.take(Project.open(work), Progress()).labels()
     assert train.classes == ("square", "circle")
     assert train.unchecked.tolist() == [[False, name.startswith("../")] for name in train.images.names]
+    succeeds("project", "export", work, tmp_path / "out")
+    succeeds(
+        "project", "init", tmp_path / "again", "--images", tmp_path / "images", "--labelled", tmp_path / "out", *RECIPE
+    )
+    assert Survey.take(Project.open(tmp_path / "again"), Progress()).labels()[0].unchecked.sum() == 6
