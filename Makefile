@@ -3,9 +3,9 @@ BIN := .venv/bin
 # The models in the tests are too small to use a second thread, so two processes share the files.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 READY := .venv/.ready
-# Annotation tools pin other versions of NumPy and OpenCV, and have no build for Python 3.15, so each has an
-# environment of its own.
-TOOLS_PYTHON ?= python3.14
+# Annotation tools pin other versions of NumPy and OpenCV, and need a Python from 3.11 to 3.13 for them, so each has
+# an environment of its own.
+TOOLS_PYTHON ?= $(firstword $(foreach version,3.13 3.12 3.11,$(shell command -v python$(version))) python3.12)
 LABEL_STUDIO_ENV ?= .venv/tools/label-studio
 DATUMARO_ENV ?= .venv/tools/datumaro
 

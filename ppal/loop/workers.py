@@ -1,7 +1,8 @@
 """Processes that run one job after another, so that the slow imports are paid for once.
 
 Each is a fresh interpreter, since a process's GPU and its threads are settled by its environment at import. Jobs and
-results are pickled over its standard streams, and it ends as soon as its input does: none outlives its parent.
+results are pickled over its standard streams, and it ends as soon as its input does: none outlives its parent. The
+standard library's pools give neither of these, and would run the user's script again.
 """
 
 import os

@@ -11,7 +11,7 @@ from ppal.project.renames import Renames, current
 type Entry = list[list[Any]]
 """Boxes, each [class, x1, y1, x2, y2, ignored, area]."""
 
-GROUND_TRUTH, CHOSEN = 1, 2
+CHOSEN = 2  # a rank above that of ground truth, which is 1
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Vote:
     classes: list[str] | None = None  # for boxes: those that were looked for
     author: Author = field(default_factory=dict)
     time: str | None = None
-    rank: int = 0  # GROUND_TRUTH in the tool, or CHOSEN by the user or a review; the highest settles a disagreement
+    rank: int = 0  # ground truth in the tool, or CHOSEN by the user or a review; the highest settles a disagreement
     shared_task: str | None = None  # when its task was last seen with others' answers too; "" if at no known time
     accepted: bool = False  # it is the pre-annotation, unchanged
     review: int = 0  # the number of the batch, if that was a review
