@@ -1,6 +1,11 @@
 """Every strategy against random on one classification set, in the frozen mode, as a Markdown table.
 
 It is one comparison, so the command resumes, and `ppal report OUT` draws it.
+
+A gain is the difference from random with the same seed and training, averaged over the queries. "Top class" is the
+share of a query that its most frequent true class takes. `cod`, `tod`, `kl-disagreement`, `learning-loss` and `vaal` do
+find hard images, but their scores move with the class, so one class takes a third to a half of a query. The chains with
+`ccms` show that this explains their loss. They share the main table's seeds, and so are no ranking of chains.
 """
 
 import argparse

@@ -2,6 +2,13 @@
 
 All runs share one pool of workers. Stop the command at any time and repeat it to go on. The tables and the figure use
 the seeds that every strategy has finished, and need only the runs' results.json files.
+
+DATA holds construction-safety, road-signs and cifar10-subset. Training must be long enough that random's curve still
+climbs at the last round, or "images needed" flatters every strategy: on road-signs, 400 steps are too few. `auto` was
+developed on other seeds than these. On two CPU cores, a seed of a detection set takes up to an hour.
+
+labels_saved.json has the curves of docs/figures.md; `--summary-only --also benchmarks/labels_saved.json` prints their
+tables. To add seeds, train them with `--seeds` and `--no-ceiling`, and summarise all with `--also` and `--save`.
 """
 
 import argparse

@@ -6,7 +6,18 @@ from difflib import get_close_matches
 
 
 class PpalError(ValueError):
-    """A fault that the user can mend. The command line prints its message and no traceback."""
+    """A fault that the user can mend. The command line prints its message and no traceback.
+
+    It is a `ValueError`, whose message is one line that names the value and the cause.
+
+    Example:
+        >>> import ppal
+        >>> try:
+        ...     ppal.Strategy()
+        ... except ppal.PpalError as error:
+        ...     print(error)
+        a strategy needs a scorer or a selector
+    """
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> PpalError:

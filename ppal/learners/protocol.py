@@ -48,7 +48,7 @@ class Scoring(Section):
 
 
 class LearnerSettings(Section):
-    """The part of a config's `al` section that a learner reads. `docs/running.md` describes each setting."""
+    """The part of a config's `al` section that a learner reads. `docs/settings.md` describes each setting."""
 
     seed: NonNegativeInt = 0
     flip: bool = True

@@ -171,12 +171,21 @@ class Predictions:
 
     @classmethod
     def empty(cls, image_ids: Sequence[str | int], num_classes: int) -> Predictions:
-        """Images with no instances."""
+        """Images with no instances.
+
+        Args:
+            image_ids: N distinct strings or integers.
+            num_classes: the number of classes.
+        """
         return cls(image_ids, np.zeros(len(image_ids), np.int64), [], [], num_classes=num_classes)
 
     @classmethod
     def concat(cls, tables: Sequence[Predictions]) -> Predictions:
-        """Join tables that have the same columns and different images."""
+        """Join tables that have the same columns and different images.
+
+        Args:
+            tables: one or more.
+        """
         first = tables[0]
         return first._with(
             [image_id for table in tables for image_id in table.image_ids],
@@ -202,7 +211,11 @@ class Predictions:
         return self.instance_columns[name] if name in self.instance_columns else self.image_columns[name]
 
     def get(self, name: str) -> Array | None:
-        """The column `name`, or None."""
+        """The column `name`, or None.
+
+        Args:
+            name: such as `embedding`.
+        """
         return self[name] if name in self else None  # noqa: SIM401
 
     @property
@@ -231,7 +244,11 @@ class Predictions:
         return self.probs_kind == "softmax" and "boxes" not in self and bool((self.counts == 1).all())
 
     def sum_per_image(self, values: Array) -> Floats:
-        """Add up (M,) values within each image, giving (N,)."""
+        """Add up (M,) values within each image, giving (N,).
+
+        Args:
+            values: one for each instance.
+        """
         values, sums, filled = np.asarray(values, np.float64), np.zeros(len(self)), self.counts > 0
         if values.shape != self.scores.shape:
             raise PpalError(f"values has shape {values.shape}; expected one for each of {len(self.scores)} instances")
@@ -255,7 +272,11 @@ class Predictions:
             )
 
     def take(self, rows: Ints) -> Predictions:
-        """The images at `rows`, in that order."""
+        """The images at `rows`, in that order.
+
+        Args:
+            rows: an array of places in the table.
+        """
         if len(rows) == len(self) and np.array_equal(rows, np.arange(len(self))):
             return self
         instances = instances_of(self.counts, rows)
@@ -267,12 +288,20 @@ class Predictions:
         )
 
     def where(self, keep: Bools) -> Predictions:
-        """All images, with only the instances that the (M,) mask keeps."""
+        """All images, with only the instances that the (M,) mask keeps.
+
+        Args:
+            keep: one truth value for each instance.
+        """
         columns = {name: column[keep] for name, column in self.instance_columns.items()}
         return self._with(self.image_ids, self.sum_per_image(keep).astype(np.int64), self.image_columns, columns)
 
     def only(self, names: Collection[str]) -> Predictions:
-        """The table with labels, scores and those of `names` that it has."""
+        """The table with labels, scores and those of `names` that it has.
+
+        Args:
+            names: of columns.
+        """
         kept = {"labels", "scores", *names}
         return self._with(
             self.image_ids,

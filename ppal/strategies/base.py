@@ -16,17 +16,24 @@ _RIVALS = ("committee", "previous", "snapshot")
 
 @dataclass(frozen=True)
 class Needs:
-    """What the loop must supply. It computes nothing else.
+    """What the round must supply. It computes nothing else, and refuses before training what the model cannot give.
 
     Attributes:
-        columns: the columns to predict. `softmax` asks for `probs` only from a head that is a softmax. Any column
-            brings `labels` and `scores` with it; with none, no pass over the pool is made.
+        columns: the columns to predict, such as `probs`, `boxes`, `features`, `embedding`, `pyramid`, `overlaps` and
+            `pretrained`. `softmax` asks for `probs` only from a head that is a softmax. Any column brings `labels` and
+            `scores` with it; with none, no pass over the pool is made.
         difficulty: `Context.class_difficulty`.
         labelled: `Context.labelled`, with the same columns.
-        versus: other models to compare the round's with: a `committee` of `members` in all, the `previous` round's, or
-            a `snapshot` of its own training. Where they exist, the table is that of `ppal.predictions.compare`.
+        versus: other models to compare the round's with: a `committee`, the `previous` round's, or a `snapshot` of its
+            own training. Where they exist, the table is that of `ppal.predictions.compare`.
+        members: how many models a committee has in all.
         addons: training add-ons, by name.
         optional: further columns to predict where the model has them. The stage must work without.
+
+    Example:
+        >>> import ppal
+        >>> ppal.Needs(columns={"features"}, labelled=True).columns
+        frozenset({'features'})
     """
 
     columns: Set[str] = frozenset({"labels", "scores"})
@@ -57,6 +64,16 @@ class Context:
         truth: the labels of the labelled images, with scores of 1.
         device: where to run large products.
         costs: for a selector, what each of its candidates costs. None if the budget is in images.
+
+    Example:
+        >>> import ppal
+        >>> pool = ppal.Predictions(["a", "b", "c"], [1, 2, 0], [0, 0, 1], [0.9, 0.5, 0.6], num_classes=2)
+        >>> import numpy as np
+        >>> class AtRandom(ppal.Scorer):
+        ...     def score(self, shard, context):
+        ...         return context.rng.random(len(shard))
+        >>> AtRandom().score(pool, ppal.Context(np.random.default_rng(0))).shape
+        (3,)
     """
 
     rng: np.random.Generator
@@ -69,7 +86,17 @@ class Context:
 
 @dataclass(frozen=True)
 class Picks:
-    """Rows of the candidates, and named values that explain them, one a row."""
+    """What a `Selector` returns.
+
+    Attributes:
+        rows: distinct rows of the candidates, in the order picked.
+        scores: named values that explain them, one a row.
+
+    Example:
+        >>> import numpy as np, ppal
+        >>> ppal.Picks(np.array([2, 0]), {"distance": np.array([0.9, 0.4])}).rows.tolist()
+        [2, 0]
+    """
 
     rows: Ints
     scores: dict[str, Array] = field(default_factory=dict)
@@ -83,27 +110,74 @@ class Stage:
 
 
 class Scorer(Stage, ABC):
-    """Gives each image a number, one shard at a time. The highest is picked first."""
+    """Gives each image a number, one shard at a time. The highest is picked first.
+
+    Write `score`, and name in the class attribute `needs` what it reads. The constructor's arguments are its options.
+
+    Example:
+        >>> import ppal
+        >>> pool = ppal.Predictions(["a", "b", "c"], [1, 2, 0], [0, 0, 1], [0.9, 0.5, 0.6], num_classes=2)
+        >>> class Crowded(ppal.Scorer):
+        ...     def score(self, shard, context):
+        ...         return shard.counts
+        >>> ppal.select(pool, 2, ppal.Strategy(Crowded())).image_ids
+        ['b', 'a']
+    """
 
     def prepare(self, pool: Pool, context: Context) -> None:
-        """Gather statistics of the whole pool before scoring, if any are needed."""
+        """Gather statistics of the whole pool before scoring, if any are needed.
+
+        Args:
+            pool: all the images; `pool.shards()` yields their tables.
+            context: what else the strategy may know.
+        """
 
     @abstractmethod
     def score(self, shard: Predictions, context: Context) -> Floats:
-        """One finite score for each image of the shard."""
+        """One finite score for each image of the shard.
+
+        Args:
+            shard: some of the pool's images, with the columns of `needs`.
+            context: what else the strategy may know.
+        """
 
 
 class Selector(Stage, ABC):
-    """Picks a batch from candidates that it sees all at once."""
+    """Picks a batch from candidates that it sees all at once.
+
+    Write `select`, and name in the class attribute `needs` what it reads. The constructor's arguments are its options.
+
+    Example:
+        >>> import ppal
+        >>> pool = ppal.Predictions(["a", "b", "c"], [1, 2, 0], [0, 0, 1], [0.9, 0.5, 0.6], num_classes=2)
+        >>> class Emptiest(ppal.Selector):
+        ...     def select(self, candidates, count, context):
+        ...         return ppal.Picks(candidates.counts.argsort()[:count])
+        >>> ppal.select(pool, 2, ppal.Strategy(selector=Emptiest())).image_ids
+        ['c', 'a']
+    """
 
     max_candidates: float = float("inf")
 
     @abstractmethod
     def select(self, candidates: Predictions, count: int, context: Context) -> Picks:
-        """Exactly `count` distinct rows, for 1 <= count <= len(candidates)."""
+        """Exactly `count` distinct rows, for 1 <= count <= len(candidates).
+
+        Args:
+            candidates: the pool, or a scorer's shortlist, with the columns of `needs`.
+            count: how many to pick.
+            context: what else the strategy may know.
+        """
 
     def select_among(self, pool: Pool, rows: Ints, count: int, context: Context) -> Picks:
-        """The same, where the candidates are the pool's images at `rows`."""
+        """The same, where the candidates are the pool's images at `rows`.
+
+        Args:
+            pool: all the images. Override this method to read them shard by shard.
+            rows: the candidates.
+            count: how many to pick.
+            context: what else the strategy may know.
+        """
         return self.select(pool.take(rows), count, context)
 
 

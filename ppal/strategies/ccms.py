@@ -31,6 +31,16 @@ def ccms_similarity(pool: Predictions, device: str = "cpu") -> Floats:
     Each detection is matched with the most alike detection of its own class in the other image, and earns their
     cosine + 1. These are averaged, weighted by score, and then over the two directions. Only an image's 100 best
     detections with a score above 0.05 take part. Two images with none have similarity 2.
+
+    Args:
+        pool: a table with `features`, of up to 50,000 images (10 GB). The similarity is always the exact one.
+        device: the torch device for the products.
+
+    Example:
+        >>> import ppal
+        >>> pool = ppal.Predictions(["a", "b"], [1, 1], [0, 0], [0.9, 0.8], features=[[1, 0], [0, 1]], num_classes=1)
+        >>> ppal.ccms_similarity(pool).round(3).tolist()
+        [[2.0, 1.0], [1.0, 2.0]]
     """
     if len(pool) > MAX_MATRIX:
         raise PpalError(f"ccms_similarity compares at most {MAX_MATRIX:,} images, not {len(pool):,}")
@@ -74,7 +84,25 @@ def _boxes(pool: Predictions, device: str) -> Boxes:
 class CCMS(MedoidSelector):
     """Medoids under the similarity of matched detections.
 
-    Among many crowded images the similarity is estimated, unless `exact` is set.
+    PPAL's second stage (Yang, Huang and Crowley, CVPR 2024), on `features`. The distance is 2 − `ppal.ccms_similarity`.
+    k-center-greedy from a seeded random start, then k-medoids, gives the picks. Images with no detection only fill a
+    shortfall, which is ppal's own choice.
+
+    The similarity is estimated where the exact one would be slow: when Σ (boxes of a class)² × (width + 64) is at least
+    5·10¹⁰, and two images have on average 16 or more pairs of boxes of one class. k-means gives a class of m boxes 3√m
+    prototypes, about 8,192 at most in all, and a box stands for its nearest. After k-medoids, two rounds move each
+    centre to the member that lowers the total cost most. The picks then differ from the exact ones, at about the same
+    cost, and `cluster_spread` is an estimate. On features with no structure, the exact selection's small gain over
+    random picks is not kept.
+
+    The authors' code differs in four ways, each with a test named `test_fault_...`. It gives distance 0 to the k-th
+    detections of two images when their classes agree; here the formula holds. It swaps height and width when it samples
+    features, and ignores padding. It puts an image with no detection at distance 0 from all others, and stops
+    clustering on an empty cluster; here such an image is far from all, and a centre keeps its cluster. Its number of
+    candidates depends on the number of GPUs.
+
+    Attributes:
+        exact: never estimate, which gives the published selection at any size.
     """
 
     exact: bool = False

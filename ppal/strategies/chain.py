@@ -14,7 +14,20 @@ from ppal.strategies.base import Context, PoolSelector, Scorer, Selector
 
 @dataclass(frozen=True)
 class Selection:
-    """The picked images in order, and named values that explain them, one an image."""
+    """The picked images, and the values that explain them.
+
+    Attributes:
+        image_ids: in the order picked.
+        scores: named values, one an image. A scorer gives its own name and `rank`, the image's place in the pool by
+            that score. Each selector's description lists what it adds. A budget in boxes adds `expected_boxes`.
+
+    Example:
+        >>> import ppal
+        >>> pool = ppal.Predictions(["a", "b", "c"], [1, 2, 0], [0, 0, 1], [0.9, 0.5, 0.6], num_classes=2)
+        >>> picked = ppal.select(pool, 2, "entropy")
+        >>> picked.image_ids, sorted(picked.scores)
+        (['b', 'a'], ['entropy', 'rank'])
+    """
 
     image_ids: list[str | int]
     scores: dict[str, Array]
@@ -25,7 +38,22 @@ class Selection:
 
 @dataclass(frozen=True)
 class Strategy:
-    """With both stages, the scorer's best `expansion` × budget images are the selector's candidates."""
+    """A scorer, a selector, or both, for `ppal.select` on a table. A registered one can be given by name instead.
+
+    Attributes:
+        scorer: ranks the pool.
+        selector: picks the batch from the candidates.
+        expansion: with both stages, the scorer's best `expansion` × budget images are the candidates.
+
+    Example:
+        >>> import ppal
+        >>> pool = ppal.Predictions(["a", "b", "c"], [1, 2, 0], [0, 0, 1], [0.9, 0.5, 0.6], num_classes=2)
+        >>> class Doubt(ppal.Scorer):
+        ...     def score(self, shard, context):
+        ...         return shard.sum_per_image(1 - shard.scores)
+        >>> ppal.select(pool, 1, ppal.Strategy(scorer=Doubt())).image_ids
+        ['b']
+    """
 
     scorer: Scorer | None = None
     selector: Selector | None = None
@@ -44,7 +72,12 @@ class Strategy:
         return {role: stage for role, stage in stages.items() if stage is not None}
 
     def check_size(self, pool_size: int, budget: float) -> None:
-        """Refuse a selection among more candidates than the selector can hold."""
+        """Refuse a selection among more candidates than the selector can hold.
+
+        Args:
+            pool_size: how many images may be picked.
+            budget: how many are to be.
+        """
         candidates = int(min(pool_size, self.expansion * budget)) if self.scorer else pool_size
         if self.selector and candidates > self.selector.max_candidates:
             name = self.selector.name
@@ -65,6 +98,9 @@ class Strategy:
         """Spend `budget` on images of `pool`.
 
         Args:
+            pool: the predictions, in memory or in shards.
+            budget: how many images, or an amount in the unit of `costs`.
+            context: what else the strategy may know.
             costs: (N,) what each image costs, by default 1. The picks never cost more than the budget in all.
             among: the rows that may be picked, by default all.
             selector_pool: the same images with the selector's columns, where `pool` has only the scorer's.

@@ -41,7 +41,11 @@ def core_set(
 
 @register("coreset")
 class CoreSet(Selector):
-    """The images farthest from all that is labelled or picked, by their embeddings."""
+    """The images farthest from all that is labelled or picked, by their embeddings.
+
+    Sener and Savarese, ICLR 2018: k-center-greedy on `embedding`, or else on pooled `features`. A pick's `distance` is
+    to the nearest centre at the time; a random first centre shows its distance to the farthest image.
+    """
 
     needs = Needs(columns={"embedding"}, labelled=True)
 

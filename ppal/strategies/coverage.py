@@ -42,7 +42,15 @@ def _vectors(candidates: Predictions, rows: Ints, labelled: Predictions | None) 
 class TypiClust(Selector):
     """The most typical image of each cluster that has the fewest labels.
 
-    Hacohen, Dekel and Weinshall, ICML 2022. A pool past `sample` images, or twice the budget, is sampled down to that.
+    Hacohen, Dekel and Weinshall, ICML 2022. k-means runs on the labelled images and the pool, with k the labelled count
+    plus the budget. Clusters are visited by fewest labels and picks, then by size, and give the image with the least
+    mean distance to its nearest neighbours. It reads `pretrained` at unit length; a table without that gives its
+    `embedding`, or else its pooled `features`.
+
+    Attributes:
+        max_clusters: past this many picks, one cluster gives several that are alike, so `herding` suits better.
+        neighbours: how many are averaged over.
+        sample: a pool past this, or twice the budget, is sampled down uniformly.
     """
 
     max_clusters: int = 500
@@ -105,8 +113,22 @@ def softened(probs: Floats, accuracy: float) -> Floats:
 class Herding(Selector):
     """The images that cover most of the pool, weighted by the model's doubt where there is a model.
 
-    MaxHerding (Bae, Noh and Sutherland, ECCV 2024) and Uncertainty Herding (Bae, Oliveira and Sutherland, ICLR 2025).
-    A pool past `sample` images, or twice the budget, is sampled down to that in proportion to the weights.
+    MaxHerding (Bae, Noh and Sutherland, ECCV 2024) and Uncertainty Herding (Bae, Oliveira and Sutherland, ICLR 2025),
+    on the vectors that `typiclust` reads. Each step takes the x with the largest Σ_y u(y)·max(0, k(x, y) − m(y)), where
+    k(x, y) = exp(−‖x − y‖²/σ²) and m(y) is y's largest k to anything labelled or picked. A pick's `coverage_gain` is
+    the share of all u that it newly covers.
+
+    With no model, u is 1. For a classifier it is 1 − (p₁ − p₂), calibrated in ppal's own way, which spends no labels: a
+    temperature from 1 to 100 brings the pool's mean confidence down to the share of labelled images whose nearest
+    labelled neighbour has their class. For a detector it is that margin, uncalibrated, over the boxes with a score from
+    0.05; for a sigmoid head, 1 − |2·score − 1|.
+
+    Attributes:
+        uncertainty: False is coverage alone, as with no model.
+        sigma: from 0.01 to 100. By default the least distance above 0.01 between labelled images; with no model, 1.
+        reduce: over an image's boxes: `sum`, `mean` or `max`.
+        sample: a pool past this, or twice the budget, is sampled down in proportion to u, with weights that keep the
+            sums unbiased. Time grows with its square.
     """
 
     uncertainty: bool = True

@@ -39,6 +39,14 @@ def _opinions(shard: Predictions, column: str) -> Floats:
 
 @dataclass
 class CommitteeScorer(InstanceScorer):
+    """Each round trains further models, each on a bootstrap sample of the labels. Only the first model is evaluated.
+
+    Two detectors' boxes are matched by IoU ≥ 0.5. One that has no box for an object votes for the background.
+
+    Attributes:
+        members: how many models there are in all.
+    """
+
     members: int = 3
 
     def __post_init__(self) -> None:
@@ -85,7 +93,10 @@ class DBAL(InstanceScorer):
 
 @register("bald")
 class BALD(DBAL):
-    """The information that a label would give about the weights, from dropout passes."""
+    """The information that a label would give about the weights, from dropout passes.
+
+    H(mean p) − mean H(p), on `dropout_probs`.
+    """
 
     def instance_scores(self, shard: Predictions, context: Context) -> Floats:
         return mutual_information(_opinions(shard, "dropout_probs"))
@@ -95,7 +106,9 @@ class BALD(DBAL):
 class COD(InstanceScorer):
     """How far the outputs moved since the last round's model.
 
-    With no earlier model, 1 − ‖p‖².
+    Huang et al., ICCV 2021: ½‖p − p′‖², or 1 − ‖p‖² with no earlier model. For segmentation it is the mean over the
+    pixels. It switches on a warm start, since from fresh weights it would measure the noise of seeds; `--restart`
+    overrides that.
     """
 
     needs = Needs(columns={"probs"}, versus="previous")
@@ -109,6 +122,9 @@ class COD(InstanceScorer):
 
 @register("tod")
 class TOD(COD):
-    """How far the outputs moved in the last quarter of training."""
+    """How far the outputs moved in the last quarter of training.
+
+    It is `cod` against this model at three quarters of its training, which is ppal's own choice.
+    """
 
     needs = Needs(columns={"probs"}, versus="snapshot")

@@ -27,7 +27,40 @@ _SCENE_SHARE = 0.7  # of the squared length of an image's vector; the rest is it
 class FillGaps(PoolSelector):
     """Images that stand for many others that are doubtful, hold rare classes and are unlike any labelled one.
 
-    At most `sample` images are compared, or twice the budget if that is more, in cells of at most `cell` alike ones.
+    It avoids both outliers, which stand for nothing, and near copies of what is labelled or picked. It needs one model,
+    no class probabilities from a detector, and no download. On detection it favours crowded images.
+
+    **Worth** is the product of three factors, which explain each pick beside its `coverage_gain`, the share of all
+    worth that it newly covers. A detection with score s counts s², so that a flood of weak boxes decides little.
+
+    - `uncertainty`: the weighted mean of 1 − s; for a classifier, 1 − (p₁ − p₂).
+    - `rarity`: the weighted mean of 1 / (5 + n), scaled to 1 for the pool's average instance. n is the class's labelled
+      instances, plus those that a random batch would bring.
+    - `content`, for a detector: √(0.01 + Σ s²). More objects are worth more, but cost more.
+
+    Each image also counts 0.01 of a fully uncertain box of average rarity, for what the model may have missed. Images
+    with Σ s² below 0.01 hold at most a quarter of all worth. Under a budget in boxes, worth is divided by the expected
+    boxes.
+
+    **An image's vector** is made of views, each centred on the pool and scaled. For a detector, `embedding` has 70% of
+    the squared length, and the weighted mean of `features` has 30%; a table with one of them uses it alone. For a
+    classifier it is the level of `pyramid` before the last, which under `--frozen` is the backbone's embedding.
+
+    **Picks.** With k(x, y) = exp(−‖x − y‖²), and m(y) the largest k to any image that is labelled, out for labelling or
+    picked, each step takes the x with the largest Σ_y worth(y)·max(0, k(x, y) − m(y)). That is the greedy step of
+    `herding`; the worth and the vectors are ppal's own.
+
+    **Large pools.** Worth is computed shard by shard. Vectors are read only for a sample, drawn in proportion to worth:
+    20 images for each one labelled or to be picked, and at least `cell`. The sample is halved along its main axis into
+    cells, each is covered on its own, and the highest gains win. Time and memory are linear in the sample. An image
+    does not cover its neighbours across a cell's border.
+
+    The constants were chosen on construction-safety, road-signs, CIFAR-10 and Fashion-MNIST, with a small head on
+    frozen features, and with other seeds and evaluation images than the benchmark's.
+
+    Attributes:
+        sample: the most images that are compared, or twice the budget if that is more.
+        cell: the most images that are compared with each other.
     """
 
     sample: int = 200_000

@@ -55,6 +55,9 @@ class BADGE(Selector):
     """Long gradients that point different ways.
 
     Ash et al., ICLR 2020. An image with several detections is represented by the one with the longest gradient.
+
+    It is k-means++ seeding on (onehot − p) ⊗ h, where a sigmoid head's p is its raw sigmoids.
+    `gradient_length` explains a pick.
     """
 
     needs = Needs(columns={"probs", "features"})

@@ -17,7 +17,18 @@ _REDUCTIONS = ("sum", "mean", "max")
 class InstanceScorer(Scorer):
     """Scores each instance with a number from 0 up, and reduces them over the image. With none, an image scores 0.
 
-    Detections with a score below `min_score` are left out. A classifier's one instance always counts.
+    Attributes:
+        min_score: weaker detections are left out. A classifier's one instance always counts.
+        reduce: `sum`, `mean` or `max`. A sum favours crowded images, which cost more to label.
+
+    Example:
+        >>> import ppal
+        >>> pool = ppal.Predictions(["a", "b", "c"], [1, 2, 0], [0, 0, 1], [0.9, 0.5, 0.6], num_classes=2)
+        >>> class Weakest(ppal.InstanceScorer):
+        ...     def instance_scores(self, shard, context):
+        ...         return 1 - shard.scores
+        >>> ppal.select(pool, 1, ppal.Strategy(Weakest(reduce="max"))).image_ids
+        ['b']
     """
 
     min_score: float = 0.05
@@ -31,7 +42,12 @@ class InstanceScorer(Scorer):
 
     @abstractmethod
     def instance_scores(self, shard: Predictions, context: Context) -> Floats:
-        """(M,)."""
+        """One score for each instance of the shard, (M,).
+
+        Args:
+            shard: some of the pool's images, with the columns of `needs`.
+            context: what else the strategy may know.
+        """
 
     def score(self, shard: Predictions, context: Context) -> Floats:
         counted = (shard.scores >= self.min_score) | shard.is_classification

@@ -8,7 +8,10 @@ from ppal.strategies.registry import register
 
 @register("learning-loss")
 class PredictedLoss(Scorer):
-    """The loss that a module, trained with the model, expects."""
+    """The loss that a module, trained with the model, expects.
+
+    Yoo and Kweon, CVPR 2019. It switches on the add-on `learning-loss`.
+    """
 
     needs = Needs(columns={"predicted_loss"}, addons={"learning-loss"})
 
@@ -18,7 +21,10 @@ class PredictedLoss(Scorer):
 
 @register("vaal")
 class Novelty(Scorer):
-    """How surely an adversary tells the image from the labelled ones."""
+    """How surely an adversary tells the image from the labelled ones.
+
+    Sinha, Ebrahimi and Darrell, ICCV 2019. It switches on the add-on `vaal`.
+    """
 
     needs = Needs(columns={"novelty"}, addons={"vaal"})
 

@@ -39,9 +39,15 @@ class Metric:
 
 @dataclass
 class MedoidSelector(Selector):
-    """k-center-greedy, then at most `steps` of k-medoids. With `steps=0` it is plain k-center-greedy.
+    """k-center-greedy, then k-medoids.
 
-    With `avoid_labelled`, the labelled images are centres that exist already and never move.
+    All pairs are held for up to 10,000 candidates, and computed as needed beyond that. Time grows with the square, so
+    more than 200,000 candidates are refused: on a larger pool, put a scorer first. A pick's `cluster_size` and
+    `cluster_spread` are how many candidates it stands for, and their mean distance from it.
+
+    Attributes:
+        steps: k-medoids steps at most; 0 gives plain k-center-greedy.
+        avoid_labelled: the labelled images are centres that exist already. It is on in projects and `ppal select`.
     """
 
     steps: int = 100

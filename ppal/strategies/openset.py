@@ -36,8 +36,16 @@ def distance_entropy(distances: Floats) -> Floats:
 class EOAL(Selector):
     """The images most likely to be of a known class, from each of their clusters in turn.
 
-    `entropies` is `both`, or `closed` or `distance` for one alone. There is a cluster for each pick, up to `clusters`.
-    A predicted label of K or more means "unknown".
+    Safaei et al., AAAI 2024. A second model is trained each round, with the add-on `eoal`, on the known and the unknown
+    images. An image's score is the mean entropy of its one-vs-all outputs, less the entropy of its distances to the
+    clusters of the unknown. The images that the model takes for known (a predicted label below K) are clustered, and
+    the lowest score of each cluster is picked in turn. The authors cluster with FINCH, whose terms restrict commercial
+    use; ppal uses k-means.
+
+    Attributes:
+        entropies: `both`, or `closed` or `distance` for one alone.
+        clusters: there is a cluster for each pick, up to this many. With only K, a batch holds the easiest known
+            images: in trials on pretrained features, its precision was as high and its accuracy below random's.
     """
 
     entropies: str = "both"

@@ -93,7 +93,24 @@ def _scaled(values: Floats) -> Floats:
 
 @register("pal")
 class PAL(PoolSelector):
-    """For each class, by its rarity, the images with a detection that is as likely false as true."""
+    """For each class, by its rarity, the images with a detection that is as likely false as true.
+
+    It follows third-party notes on arXiv 2605.10349, and has not been checked against the paper or its code. It reads
+    the detections with a score above 0.05, their `overlaps` (the boxes before NMS with IoU ≥ 0.5), and `pretrained`.
+
+    1. For each class, a logistic regression on the score and `overlaps` tells true from false detections on the
+       labelled images. An image's LIUS for a class is the largest entropy of that prediction, in bits.
+    2. A class's rarity is r = 1 − ½(its share of the labelled boxes + its share of the pool's). Budgets follow r.
+    3. Each class shortlists twice its budget by LIUS, and keeps the best by 0.9·LIUS + 0.04·(Σ r·H over the boxes + Σ r
+       over the classes present) + 0.02·(1 − the highest `pretrained` cosine with an image ranked above). The last three
+       terms are scaled to [0, 1] within the shortlist.
+
+    These choices are ppal's own. A class that lacks true or false detections takes the regression of all classes, and
+    with no labels the score stands in. The rarest class picks first, and a budget that a class cannot spend is shared
+    out again. The embedding is `al.embedder`'s, a ResNet-18 by default, where the notes have a ViT.
+
+    A pick's `for_class` is the class whose budget paid, or −1 for a filler; `lius` and `pal` are its scores for it.
+    """
 
     needs = Needs(columns={"boxes", "overlaps", "pretrained"}, labelled=True)
 

@@ -16,7 +16,23 @@ AUTO = {"detection": "fill-gaps", "classification": "fill-gaps", "segmentation":
 
 
 def register[StageType: type[Stage]](name: str) -> Callable[[StageType], StageType]:
-    """A class decorator that makes a `Scorer` or a `Selector` available as `name`, alone and in chains."""
+    """A class decorator that makes a `Scorer` or a `Selector` available as `name`, alone and in chains.
+
+    For the command line, name the class's module in the config's `custom_imports`.
+
+    Args:
+        name: what to call it. It may hold no `+`, and may not be another module's name for a strategy.
+
+    Example:
+        >>> import ppal
+        >>> pool = ppal.Predictions(["a", "b", "c"], [1, 2, 0], [0, 0, 1], [0.9, 0.5, 0.6], num_classes=2)
+        >>> @ppal.register("crowded")
+        ... class Crowded(ppal.Scorer):
+        ...     def score(self, shard, context):
+        ...         return shard.counts
+        >>> ppal.select(pool, 1, "crowded").image_ids
+        ['b']
+    """
 
     def add(stage: StageType) -> StageType:
         if not issubclass(stage, Scorer | Selector):

@@ -37,7 +37,11 @@ def _p_log_p(p: Floats) -> Floats:
 
 @register("entropy")
 class Entropy(InstanceScorer):
-    """Entropy, summed over the detections."""
+    """Entropy, summed over the detections.
+
+    For a sigmoid head it is the two-outcome entropy of the score, as in PPAL, and for a softmax that of all outcomes.
+    For segmentation it is the mean over the pixels.
+    """
 
     needs = Needs(columns={"softmax"})
 
@@ -48,7 +52,24 @@ class Entropy(InstanceScorer):
 @register("dcus")
 @dataclass
 class DCUS(Entropy):
-    """Entropy, weighted towards the classes that training found hard."""
+    """Entropy, weighted towards the classes that training found hard.
+
+    PPAL's first stage (Yang, Huang and Crowley, CVPR 2024). An image scores Σ w·H, with the class weight
+    w = 1 + α·β·ln(1 + (e^(1/α) − 1)·d).
+
+    Class difficulty d is recorded during training. Each positive sample of the detector's own assigner has
+    q = 1 − P^0.6 · IoU^0.4, with P the probability of its true class; for a classifier the IoU is 1. Each step, q is
+    averaged by class over all ranks. A class that is present moves by d ← m·d + (1 − m)·q and resets m to 0.99. A class
+    that is absent keeps d, and m ← 0.99·m, so it catches up on its return; in the authors' code it drifts to 1. d
+    starts at 1.
+
+    Where training recorded none, d comes from one pass over the labelled images. Each true box takes the least q among
+    its class's detections, with the score as P, and 1 if there is none.
+
+    Attributes:
+        alpha: α, the curve of the class weights.
+        beta: β, their range.
+    """
 
     alpha: float = 0.3
     beta: float = 0.2
@@ -72,7 +93,10 @@ class DCUS(Entropy):
 
 @register("d-freq")
 class ClassFrequency(DCUS):
-    """Entropy, weighted towards the classes that are rare among the labels."""
+    """Entropy, weighted towards the classes that are rare among the labels.
+
+    It is `dcus` with the difficulty 1 − n / max n, where n is the class's labelled instances.
+    """
 
     needs = Needs(columns={"softmax"})
 

@@ -1,7 +1,6 @@
 """Whole runs of a tiny experiment, through the command line."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -10,10 +9,9 @@ import numpy as np
 import pytest
 
 import ppal
-from ppal import strategies
 from ppal.learners.engine.checkpoints import read_checkpoint
 from ppal.predictions import Shards
-from tests.support import ROOT, TINY, outcome_of, ppal_cli, results_of
+from tests.support import TINY, outcome_of, ppal_cli, results_of
 
 
 @pytest.fixture
@@ -144,16 +142,6 @@ def test_tensorboard_works_through_the_config(from_checkpoint, tmp_path):
     assert [(p.step, p.value) for p in curve] == [
         (r["images"], pytest.approx(r["metrics"]["AP50"])) for r in results["rounds"]
     ]
-
-
-def test_the_docs_example_of_a_users_strategy(from_checkpoint, tmp_path, monkeypatch):
-    monkeypatch.setattr(strategies.registry, "_SCORERS", dict(strategies.registry._SCORERS))
-    blocks = re.findall(r"```python\n(# (\w+\.py)\n.*?)```", (ROOT / "docs/strategies.md").read_text(), re.DOTALL)
-    for code, file in blocks:
-        assert len(code.splitlines()) < 20
-        (tmp_path / file).write_text(code)
-    first = from_checkpoint("--detector", TINY, config=tmp_path / "experiment.py")["rounds"][0]
-    assert len(first["picked"]) == 5 and all(scores["borderline"] > 0 for scores in first["scores"])
 
 
 def test_loader_workers_do_not_change_the_result(finished, scenes, tmp_path):

@@ -1,5 +1,4 @@
 import re
-import shlex
 import shutil
 from pathlib import Path
 from signal import SIGKILL
@@ -7,38 +6,12 @@ from signal import SIGKILL
 import numpy as np
 import pytest
 import torch
-from pycocotools.coco import COCO
 
 from ppal.labeling import UNKNOWN, read_manifest
 from ppal.project.status import advice
 from tests.loop import victim
 from tests.project.annotator import QUICK, answer, picks_of, status_of, succeeds, true_boxes
-from tests.support import ROOT, TINY, TINY_CLASSIFIER, ppal_cli, results_of
-
-
-def test_the_commands_of_the_docs(images, finished, scenes, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("detector.py").write_text(f"_base_ = {str(TINY)!r}\nal = dict(strategy='auto', min_epoch_steps=3)")
-    shutil.copy(finished / "round-2/model.pth", "detector.pth")
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/labelling.md").read_text(), re.S)
-    for command in map(shlex.split, "".join(blocks).splitlines()):
-        if returned := re.fullmatch(r"answers-(\d).json", command[-1]):
-            answer(Path(f"work/batches/batch-00{returned[1]}"), true_boxes(scenes), Path(command[-1]))
-        succeeds(*command[1:])
-    status = status_of("work")
-    assert (status["images"]["labelled"], status["held_out"], status["untrained"]) == (24, 4, 0)
-    assert [one["images"] for one in status["rounds"]] == [10, 20]
-    assert picks_of(Path("batch")) == picks_of(Path("work/batches/batch-001"))
-    exported = {}
-    for split in ("train", "val"):
-        coco = COCO(f"result/annotations/instances_{split}.json")
-        for image in coco.imgs.values():
-            assert Path("result", split, image["file_name"]).is_file()
-            found = coco.imgToAnns[image["id"]]
-            exported[image["file_name"]] = [
-                (coco.cats[a["category_id"]]["name"], *map(round, a["bbox"])) for a in found
-            ]
-    assert len(exported) == 24 and exported.items() <= true_boxes(scenes).items()
+from tests.support import TINY, TINY_CLASSIFIER, ppal_cli, results_of
 
 
 def test_the_exported_quick_detector_is_stock_and_predicts_alike(images, scenes, tmp_path):

@@ -17,7 +17,11 @@ def ranking_loss(predicted: Tensor, losses: Tensor, margin: float = 1.0) -> Tens
 
 
 class LearningLoss(Addon):
-    """Learns to rank images by their loss. After `detach_after` of the training, it stops shaping the model."""
+    """Learns to rank images by their loss. After `detach_after` of the training, it stops shaping the model.
+
+    Yoo and Kweon, CVPR 2019, for classification and detection. It reads the pooled stages or pyramid levels. Pairs are
+    formed across ranks. A detector's heads run again on each image alone, to give its loss.
+    """
 
     tasks = ("classification", "detection")
     columns = ("predicted_loss",)

@@ -30,7 +30,16 @@ def tuplet_loss(distances: Tensor, clusters: Tensor) -> Tensor:
 
 
 class OpenSet(Addon):
-    """For a model whose last class is "unknown": one-vs-all heads for the K others, and K clusters of the unknown."""
+    """For a model whose last class is "unknown": one-vs-all heads for the K others, and K clusters of the unknown.
+
+    Safaei et al., AAAI 2024, for classification. The loss is the cross-entropy of the logits / 0.5, plus three terms.
+    The clusters are renewed each epoch.
+
+    Args:
+        one_vs_all: the weight, on known images, of the own class against the hardest other; 0.5 with no unknowns yet.
+        entropy: the weight, on unknown images, of the pull of all one-vs-all outputs towards ½.
+        tuplet: the weight, on unknown images, of the pull towards the own cluster.
+    """
 
     columns = ("one_vs_all", "centre_distances")
     open_set = True

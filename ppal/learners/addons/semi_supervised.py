@@ -13,6 +13,8 @@ class SemiSupervised(Addon):
     """Pulls a second head towards an average of the model's past selves, and the main head towards the second.
 
     The teacher and its step count are part of the model, so a warm start carries them from round to round.
+
+    Huang et al., ICCV 2021, for classification and segmentation. Each step also takes an unlabelled batch.
     """
 
     tasks = ("classification", "segmentation")

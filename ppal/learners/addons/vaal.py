@@ -18,6 +18,8 @@ class VAAL(Addon):
 
     Both sides learn in the same step and under the model's optimiser, each from its own loss alone. Neither sends a
     gradient into the model.
+
+    Sinha et al., ICCV 2019, for classification. It reads 32-pixel images, or a frozen model's embeddings.
     """
 
     columns = ("novelty",)

@@ -12,7 +12,23 @@ from ppal.sections import Section
 
 
 class ModelSection(Section):
-    """A config's `model`. `docs/classification.md` describes each setting."""
+    """A classifier's `model`. The defaults in use are those of `configs/quick/classifier.py` and `frozen.py`.
+
+    Attributes:
+        backbone: any timm model.
+        pretrained: fetch its weights. For a local file, set `options=dict(pretrained_cfg_overlay=dict(file=...))`.
+        frozen: embed each image once, and train only the head, without augmentation.
+        small_stem: a ResNet's first layer as 3×3 with no pooling, for 32-pixel images.
+        options: arguments for `timm.create_model`.
+        hidden: the width of a hidden layer in the head; 0 for none.
+        dropout: before the last layer. `dbal` and `bald` refuse a model with none.
+        dropout_passes: how many passes those two average over.
+        size: the side of the input.
+        flexible_size: the side when `size` is unset and the model takes any. A model built for one size keeps it.
+        crop: in training: `resized`, `padded` (CIFAR's shifts) or `none`.
+        mean: for normalisation. By default the model's.
+        std: likewise.
+    """
 
     type: Literal["TimmClassifier"]
     backbone: str

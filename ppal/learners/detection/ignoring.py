@@ -3,6 +3,10 @@
 Both arrive as regions in a sample's `ignored_instances`. A prior or a RoI is in a region if its centre is, which holds
 for every box that has an IoU above 0.5 with it. True boxes inside a region are learned as anywhere else. A batch with
 no region gets the stock loss, untouched.
+
+With sigmoid scores, those negatives give no gradient, though the logged loss still counts them. The same holds for a
+score for any object, as in an RPN or YOLOX, for each class that has a true box in the training set. With a softmax, a
+negative may be background or the ignored class, and SSD mines its hard negatives from that loss.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,6 +1,11 @@
 """A checkpoint's own guesses on the pool, as examples of the classes of which the labels have few.
 
 They exist for the length of one training, and reach neither the ledger nor an evaluation.
+
+A known class that is labelled in fewer than 20 images is topped up from a sample of 512 pool images. At most 200 images
+are added, and they are at most half of an epoch. A guess must score above 0.3, and above every score that the
+checkpoint gave the class in up to 128 labelled images that lack it. A replayed image teaches no background for a class
+that people have labelled.
 """
 
 from collections.abc import Callable

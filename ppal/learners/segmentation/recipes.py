@@ -12,7 +12,19 @@ from ppal.sections import Section
 
 
 class ModelSection(Section):
-    """A config's `model`. `docs/segmentation.md` describes each setting."""
+    """A segmenter's `model`. The defaults in use are those of `configs/quick/segmenter.py`.
+
+    Attributes:
+        backbone: any timm model that gives feature maps.
+        pretrained: fetch its weights.
+        options: arguments for `timm.create_model`.
+        width: of the decoder.
+        balance: in the loss, a pixel weighs n^−`balance`, where its class has n pixels in the batch. With 0, a short
+            training never learns the small classes.
+        size: the longer side that images are brought to.
+        crop: in training, the crop's height and width.
+        scales: in training, the range of factors on `size`.
+    """
 
     type: Literal["TimmSegmenter"]
     backbone: str

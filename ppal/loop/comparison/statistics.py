@@ -85,7 +85,22 @@ def mean_curve(curves: Sequence[Curve]) -> Curve:
 
 
 def analyse(strategies: Mapping[str, Runs], baseline: str, first_round: int) -> dict[str, Any]:
-    """The sections `strategies` and `pairs` of a summary; `docs/comparing.md` describes them."""
+    """The sections `strategies` and `pairs` of `comparison.json`.
+
+    An estimate is `{mean, low, high}`, with `null` for what the seeds do not give. A test adds `seeds`, `deviation`,
+    `p` and `verdict` (`better`, `worse` or `unclear`). The file has these keys:
+
+    - `version`, `baseline`, `metric`, `costs`, `confidence`, and `first_round`, the first that counts in a gain.
+    - `strategies.NAME`: `seeds`; for each round `images`, `boxes`, and the estimates `score` and `difference`; the
+      tests `gain` and `gain_at_equal_boxes`; and `needed.images` and `needed.boxes`, each `{amount, share}`, which are
+      `null` if not reached. Only detection has the keys on boxes.
+    - `pairs`: a test of `first` minus `second`, for each pair.
+    - `runs`: `strategy`, `seed`, `state` (`finished`, `waiting` or `failed`) and `error`.
+
+    Where strategies have different seeds, a difference uses those that both have. Where runs have different lengths, a
+    mean curve ends with its shortest run, and a gain uses the rounds that both runs have. With a budget in boxes, a
+    round's images and boxes are means over the seeds.
+    """
     described = {
         label: _describe(runs, strategies.get(baseline, {}), first_round) for label, runs in strategies.items()
     }
