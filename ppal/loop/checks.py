@@ -32,8 +32,9 @@ def choose_strategy(settings: Settings, task: str) -> tuple[Settings, Strategy]:
 
 
 def require_columns(strategy: Strategy, columns: Set[str], supplier: str) -> None:
-    supplied = {*columns, "labels", "scores", "pretrained"}
-    supplied |= set() if "pixel_entropy" in columns else {"softmax"}
+    supplied = {*columns, "pretrained"}
+    if "pixel_entropy" not in columns:  # a segmenter has no instances
+        supplied |= {"labels", "scores", "softmax"}
     supplied |= {"features", "embedding"} if supplied & {"features", "boxes"} else set()
     for stage in strategy.stages.values():
         if lacking := sorted(stage.needs.columns - supplied):
