@@ -18,7 +18,7 @@ class Task(StrEnum):
 
 
 def demo(
-    task: Task = Task.detection,
+    task: Annotated[Task, Option(help="Find digits in scenes, or classify single ones.")] = Task.detection,
     work_dir: Annotated[Path | None, Option(help="Where the images and the run go. Default: under work_dirs/.")] = None,
 ) -> None:
     """A real PPAL run on handwritten digits. Needs no network and no GPU."""

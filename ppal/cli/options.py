@@ -12,7 +12,10 @@ Config = Annotated[str | None, Argument(help="An MMEngine config. Without one, a
 Data = Annotated[str | None, Option(metavar="PATH", help="COCO, VOC, YOLO, labelme, class folders and more.")]
 ValData = Annotated[str | None, Option(metavar="PATH", help="Default: the data's own split, or a hold-out.")]
 Detector = Annotated[
-    str | None, Option(help="faster-rcnn, retinanet, ssd, fcos, atss (default), ddod, or an MMDetection config.")
+    str | None,
+    Option(
+        help="faster-rcnn, retinanet, ssd, fcos, atss (default), ddod, a registered model or an MMDetection config."
+    ),
 ]
 Model = Annotated[
     str | None, Option(help="A timm model for classification (default: resnet18.a1_in1k), or a segmentation model.")

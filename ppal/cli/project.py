@@ -53,7 +53,7 @@ def init(
     strategy: shared.Strategy = None,
     initial_strategy: InitialStrategy = None,
     flip: Annotated[bool | None, Option("--flip/--no-flip", help="Mirror images in training.")] = None,
-    seed: int | None = None,
+    seed: shared.Seed = None,
     cfg_options: shared.CfgOptions = None,
 ) -> None:
     """Make a project for a folder of images."""

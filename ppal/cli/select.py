@@ -14,6 +14,7 @@ lazy from ppal.learners.engine.configs import parse_options
 
 Images = Annotated[Path, Option(metavar="DIR", help="The raw images, at any depth.")]
 Budget = Annotated[str, Option(help="The size of the batch: 100, 2% or 500boxes.")]
+Seed = Annotated[int | None, Option(help="The seed of training and of random picks. Default: 0.")]
 Detector = Annotated[str | None, Option(metavar="CONFIG", help="An MMDetection config, or a name such as atss.")]
 Checkpoint = Annotated[Path | None, Option(metavar="FILE", help="The trained model.")]
 Labelled = Annotated[Path | None, Option(metavar="PATH", help="Data that is labelled already, in any format.")]
@@ -41,7 +42,7 @@ def select(
     labelled: Labelled = None,
     classes: Classes = None,
     strategy: Strategy = None,
-    seed: int | None = None,
+    seed: Seed = None,
     min_score: MinScore = MIN_SCORE,
     processes: Processes = None,
     cfg_options: CfgOptions = None,
