@@ -56,7 +56,7 @@ def squares(folder, task, classes, colours, each, seed):
 def learner_for(data, steps=None, progress=None):
     file, options, enough = RECIPES[data.task]
     config = registry.compose(data.task, read_config(str(file)), None, options)
-    registry.set_classes(data.task, config, data.classes)
+    registry.family_of(data.task, config).set_classes(config, data.classes)
     settings = LearnerSettings(min_epoch_steps=steps or enough, checkpoint_seconds=0, precision="float32", flip=False)
     return registry.create_trainer(config, settings, data, Ranks(), progress or Progress())
 

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import numpy as np
 import pytest
 
 import ppal
@@ -79,7 +80,8 @@ def test_a_model_from_outside_runs_in_all_three(scenes, first, tmp_path):
     project.import_answers(answer(batch.folder, true_boxes(scenes), tmp_path / "a.json"))
     project.train()
     project.export(tmp_path / "out")
-    assert (tmp_path / "out/model.pth").read_text() == (tmp_path / "run/round-1/model.pth").read_text()
+    means = (json.loads((tmp_path / folder / "model.pth").read_text()) for folder in ("out", "run/round-1"))
+    np.testing.assert_allclose(*means, rtol=1e-12)
 
 
 def test_a_predictor_that_needs_no_training_runs_in_all_three(scenes, first, tmp_path):

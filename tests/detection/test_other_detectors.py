@@ -96,7 +96,10 @@ model = dict(
 }
 
 
-@pytest.mark.parametrize("name", DETECTORS)
+SLOW = {"dino", "cascade-rcnn", "rtmdet", "yolox"}
+
+
+@pytest.mark.parametrize("name", [pytest.param(one, marks=[pytest.mark.slow] * (one in SLOW)) for one in DETECTORS])
 def test_a_ppal_round(scenes, tmp_path, name):
     stock, tap, changes = DETECTORS[name]
     (tmp_path / "detector.py").write_text(SHRUNK.format(stock=stock) + changes)

@@ -35,7 +35,7 @@ def scope():
 def test_every_config_builds(family, detector):
     config = compose(str(ROOT / f"configs/{family}/{detector}.py"), None, {"al.data": "anywhere"})
     assert Settings.parse("al", config.al).metric == ("voc07" if family == "voc" else "coco")
-    fit_classes(config, ("a", "b", "c"), count_is_stated=False)
+    fit_classes(config, ("a", "b", "c"))
     model = MODELS.build(config.model)
     assert type(model).__name__ == TYPES[detector]
     assert getattr(model, "roi_head", model).bbox_head.num_classes == 3

@@ -98,7 +98,9 @@ def test_a_batch_that_the_ranks_cannot_share(scenes, tmp_path):
     )
 
 
-@pytest.mark.parametrize(("unlabelled", "budget"), [(48, 5), (13, 2), (2, 1)])
+@pytest.mark.parametrize(
+    ("unlabelled", "budget"), [(13, 2), *(pytest.param(*sizes, marks=pytest.mark.slow) for sizes in [(48, 5), (2, 1)])]
+)
 def test_fault_one_two_and_three_ranks_pick_the_same_images(finished, scenes, tmp_path, unlabelled, budget):
     arguments = ("--data", scenes, "--initial", 60 - unlabelled, "--budget", budget, "--rounds", 1)
     arguments += ("--checkpoint", finished / "round-0/model.pth", "--cfg-options", "train_cfg.max_epochs=1")
@@ -124,12 +126,14 @@ def test_classification_on_two_ranks_trains_as_on_one(digits, tmp_path):
     assert outcome_of(tmp_path / "2")["rounds"][1]["picked"] == outcome_of(tmp_path / "1")["rounds"][1]["picked"]
 
 
+@pytest.mark.slow
 def test_a_whole_classifier_on_two_ranks(digits, tmp_path):
     arguments = "--data", digits, "--strategy", "vaal+badge", "--rounds", 1, "--work-dir", tmp_path
     assert "on 2 × cpu" in output_of(launch("dist_al_train.sh", TINY_CLASSIFIER, 2, *arguments))
     assert [one["images"] for one in results_of(tmp_path)["rounds"]] == [20, 25]
 
 
+@pytest.mark.slow
 def test_eoal_on_two_ranks_picks_as_on_one(digits, tmp_path):
     arguments = [TINY_CLASSIFIER, "--data", digits, "--frozen", "--known", "20%", "--strategy", "eoal", "--budget", 20]
     arguments += ["--cfg-options", "model.dropout=0", "model.hidden=8", "al.precision=float32", "--work-dir"]

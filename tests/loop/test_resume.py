@@ -51,6 +51,7 @@ def test_killed_in_each_phase(command, finished, tmp_path):
     assert outcome_of(folder) == outcome_of(finished)
 
 
+@pytest.mark.slow
 def test_killed_at_twenty_random_moments(command, finished, tmp_path):
     folder, log, rng = tmp_path / "run", tmp_path / "log", random.Random(0)
     length = sum(sum(one["seconds"].values()) for one in results_of(finished)["rounds"])

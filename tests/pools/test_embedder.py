@@ -115,7 +115,7 @@ def test_faults_are_named(images, tmp_path):
     with pytest.raises(ppal.PpalError, match="sise"):
         make(tmp_path, sise=3).images(some)
     [file] = make(tmp_path).images(some).paths
-    save_file(load_file(file), tmp_path / "later", {"version": "2"})
+    save_file(load_file(file), tmp_path / "later", {"version": "3"})
     shutil.move(tmp_path / "later", file)
     with pytest.raises(ppal.PpalError, match="upgrade ppal"):
         make(tmp_path).images(some)

@@ -62,7 +62,7 @@ def test_miou_is_scikit_learns(cod_run, shapes):
 
 def test_the_pool_keeps_one_number_an_image_and_cod_compares_with_the_last_model(cod_run):
     first, second = (Shards(sorted(cod_run.glob(f"round-{n}/predictions/pool/*/*"))).whole() for n in (0, 1))
-    assert list(second.image_columns) == ["pixel_cod"] and not len(second.labels)
+    assert list(second.image_columns) == ["digest", "pixel_cod"] and not len(second.labels)
     assert 0 < second["pixel_cod"].mean() < first["pixel_cod"].mean()
     assert results_of(cod_run)["rounds"][1]["picked"] == [
         second.image_ids[i] for i in np.argsort(-second["pixel_cod"])[:4]
