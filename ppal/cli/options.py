@@ -13,9 +13,7 @@ Data = Annotated[str | None, Option(metavar="PATH", help="COCO, VOC, YOLO, label
 ValData = Annotated[str | None, Option(metavar="PATH", help="Default: the data's own split, or a hold-out.")]
 Detector = Annotated[
     str | None,
-    Option(
-        help="faster-rcnn, retinanet, ssd, fcos, atss (default), ddod, a registered model or an MMDetection config."
-    ),
+    Option(help="faster-rcnn, retinanet, ssd, fcos, atss (default), ddod, a registered model or a config file."),
 ]
 Model = Annotated[
     str | None, Option(help="A timm model for classification (default: resnet18.a1_in1k), or a segmentation model.")
