@@ -164,6 +164,7 @@ def test_configs_and_flags_of_the_other_task_are_refused(digits, scenes, tmp_pat
         assert cause in ppal_cli("run", *arguments, "--work-dir", tmp_path).err
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     assert ppal_cli("demo", "--task", "classification", "--work-dir", tmp_path).code == 0
     accuracy = [one["metrics"]["accuracy"] for one in results_of(tmp_path)["rounds"]]

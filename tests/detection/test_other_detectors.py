@@ -96,7 +96,7 @@ model = dict(
 }
 
 
-SLOW = {"dino", "cascade-rcnn", "rtmdet", "yolox"}
+SLOW = {"dino", "gfl", "cascade-rcnn", "rtmdet", "yolox"}
 
 
 @pytest.mark.parametrize("name", [pytest.param(one, marks=[pytest.mark.slow] * (one in SLOW)) for one in DETECTORS])

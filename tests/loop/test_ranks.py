@@ -65,6 +65,7 @@ def test_two_ranks_share_the_batches_of_one_and_agree_on_difficulty(two_ranks, s
     assert [one["images"] for one in results_of(two_ranks)["rounds"]] == [12, 17]
 
 
+@pytest.mark.slow
 def test_two_nodes_lose_a_rank_and_resume_under_slurm(two_ranks, spied, scenes, tmp_path):
     arguments, folder = ("--data", scenes), tmp_path / "run"
     meeting = dict(NNODES=2, MASTER_ADDR="127.0.0.1", PORT=free_port())
@@ -143,6 +144,7 @@ def test_eoal_on_two_ranks_picks_as_on_one(digits, tmp_path):
     assert one[0]["unknown"] and [set(step["picked"]) for step in one] == [set(step["picked"]) for step in two]
 
 
+@pytest.mark.slow
 def test_segmentation_on_two_ranks(shapes, tmp_path):
     arguments = ["--data", shapes, "--strategy", "cod", "--semi-supervised", "--work-dir", tmp_path]
     assert "on 2 × cpu" in output_of(launch("dist_al_train.sh", TINY_SEGMENTER, 2, *arguments))
